@@ -1,0 +1,1 @@
+"""Hosts, Slurm and Kubernetes in private namespaces that have no route out."""
