@@ -1,0 +1,35 @@
+"""Everything that a diagnosis may look at."""
+
+from msgspec import field
+
+from hangwatch.model.base import Record
+from hangwatch.model.rank import RankState
+from hangwatch.model.stack import Dump
+
+
+class Habits(Record):
+    """The longest that this job has paused, in seconds, and then gone on."""
+
+    step: float = 0.0  # its usual step
+    idle: float = 0.0
+    asleep: float = 0.0
+    busy: float = 0.0
+    operation: float = 0.0  # with every rank inside the same one
+
+
+class Evidence(Record):
+    """One job at one moment."""
+
+    size: int
+    ranks: dict[int, RankState]
+    # Each rank's marker in the round before. Heartbeats are taken at different moments, so only a
+    # rank that is unchanged in a round asked for later is known to have stood still with the rest.
+    earlier: dict[int, int] = {}
+    silent: dict[int, float] = {}  # ranks whose agent is not heard from, and for how long
+    dumps: dict[int, Dump] = {}
+    habits: Habits = field(default_factory=Habits)
+    timeout: float | None = None  # the user's, in place of what the habits suggest
+    awake_for: float | None = None  # since the whole job was last suspended
+    hurried: bool = False  # there is no time to be patient: the job is being ended, or a user asks
+    many_hosts: bool = False
+    status: int | None = None  # the launcher's, once it has exited

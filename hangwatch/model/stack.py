@@ -1,0 +1,81 @@
+"""Stacks, and what the kernel says that their threads wait on."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from hangwatch.model.base import Record, Value
+from hangwatch.probe.code import is_library
+
+BlockerKind = Literal[
+    "running",
+    "lock",  # a futex: a lock, queue, event or thread of this process
+    "file-lock",
+    "pipe",
+    "child",
+    "terminal",
+    "socket",
+    "sleep",
+    "file",
+    "flush",  # writing to a file, or waiting until what was written is on disk
+    "signal",
+    "unknown",
+]
+StackSource = Literal["py-spy", "faulthandler", "none"]
+
+
+class Frame(Value, frozen=True):
+    function: str
+    file: str
+    line: int
+    qualname: str = ""
+    source: str = ""
+    native: bool = False
+
+    @property
+    def is_users(self) -> bool:
+        return not self.native and not is_library(self.file)
+
+    @property
+    def place(self) -> str:
+        return f"{self.file.rpartition('/')[2]}:{self.line} in {self.function}"
+
+
+def innermost_user_frame(frames: Iterable[Frame]) -> Frame | None:
+    return next((frame for frame in frames if frame.is_users), None)
+
+
+class Process(Value, frozen=True):
+    pid: int
+    name: str = ""
+
+
+class Blocker(Value, frozen=True):
+    """What one thread is blocked on."""
+
+    kind: BlockerKind
+    target: str = ""  # a path, an address or a pipe
+    holder: Process | None = None  # who has the lock, or the other end of the pipe
+    timed: bool = False  # the wait ends by itself
+
+
+class Thread(Record):
+    pid: int
+    name: str
+    frames: tuple[Frame, ...] = ()  # innermost first
+    tid: int = 0
+    blocker: Blocker | None = None
+    native_frames: tuple[Frame, ...] = ()  # the stack again, with C and C++ frames in it
+
+    @property
+    def is_main(self) -> bool:
+        return self.tid == self.pid
+
+
+class Dump(Record):
+    """The stacks of one rank and of its descendants."""
+
+    source: StackSource
+    threads: tuple[Thread, ...] = ()  # the rank's main thread first
+    parents: dict[int, int] = {}  # of each descendant
+    gaps: tuple[str, ...] = ()  # what is missing, why, and the remedy
+    age: float = 0.0  # above 0 when the rank is gone and this is its last sample
