@@ -1,0 +1,242 @@
+"""Collectives, among them the calls that make and free communicators, windows and files."""
+
+from __future__ import annotations
+
+import sys
+
+from ...comms import Comm
+from ...guard import failed, hide_frame
+from ...layout import ANY
+from ...log import log
+from ...sites import site_of
+from ...wrapping import argument, look_like
+from . import registry, requests
+from .buffers import UNKNOWN, measure
+from .calls import BAD_ARGUMENTS, hooks, job_rank
+from .registry import by_handle, comm_of, owners
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any
+
+    from .calls import Wrap, Wrappers
+
+# Kind; the position of the root; and that of a buffer whose size all members must agree on.
+# Positions leave out `self`. The forms with a lower-case name, an I or _init follow from these.
+_COLLECTIVES: dict[str, tuple[str, int | None, int | None]] = {
+    "Barrier": ("collective", None, None),
+    "Allreduce": ("collective", None, 1),
+    "Allgather": ("collective", None, 1),
+    "Alltoall": ("collective", None, 1),
+    "Reduce_scatter_block": ("collective", None, None),
+    "Bcast": ("rooted", 1, 0),
+    "Reduce": ("rooted", 3, 0),
+    "Gather": ("rooted", 2, 0),
+    "Scatter": ("rooted", 2, 1),
+    "Gatherv": ("rooted", 2, None),
+    "Scatterv": ("rooted", 2, None),
+    "Allgatherv": ("rooted", None, None),
+    "Alltoallv": ("rooted", None, None),
+    "Alltoallw": ("rooted", None, None),
+    "Reduce_scatter": ("rooted", None, None),
+    "Scan": ("rooted", None, 1),
+    "Exscan": ("rooted", None, 1),
+    "Neighbor_allgather": ("rooted", None, None),
+    "Neighbor_allgatherv": ("rooted", None, None),
+    "Neighbor_alltoall": ("rooted", None, None),
+    "Neighbor_alltoallv": ("rooted", None, None),
+    "Neighbor_alltoallw": ("rooted", None, None),
+}
+_PICKLED_ROOTS = {"bcast": 1, "reduce": 2, "gather": 1, "scatter": 1}
+_MAKERS = (
+    "Dup Dup_with_info Clone Create Split Split_type Create_cart Create_graph Create_dist_graph "
+    "Create_dist_graph_adjacent Sub Merge"
+)
+# These wait for processes outside the communicator, or for only a part of it.
+_OUTWARD_MAKERS = "Create_group Create_intercomm Spawn Spawn_multiple Accept Connect Shrink"
+_WINDOW_MAKERS = {"Create": 4, "Allocate": 4, "Allocate_shared": 4, "Create_dynamic": 2}
+_WINDOW_WAITS = "Start Complete Wait Lock Unlock Lock_all Unlock_all Flush Flush_all"
+_FILE_COLLECTIVES = "Read_all Write_all Read_at_all Write_at_all Read_ordered Write_ordered Sync"
+
+
+def _details(
+    comm: Comm,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    root_at: int | None,
+    size_at: int | None,
+) -> tuple[int, int, int, int]:
+    """Root, tag, bytes and type. Between the two groups of an intercommunicator they may differ."""
+    if comm.inter:
+        return ANY, ANY, ANY, 0
+    root = ANY if root_at is None else job_rank(comm, argument(args, kwargs, root_at, "root", 0))
+    nbytes, dtype = UNKNOWN if size_at is None or size_at >= len(args) else measure(args[size_at])
+    return root, ANY, nbytes, dtype
+
+
+def _blocking(name: str, kind: str, root_at: int | None, size_at: int | None) -> Wrap:
+    call = log.call(name, kind, must_match=size_at is not None)
+
+    # The one wrapper that does not use `around`: a training loop may call it a million times a
+    # second, and each Python call saved is a tenth of what it adds.
+    def wrap(original: Any) -> Any:
+        def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            record = None
+            if log.on:
+                try:
+                    comm = comm_of(self)
+                    root, _, nbytes, dtype = _details(comm, args, kwargs, root_at, size_at)
+                    site = site_of(sys._getframe().f_back)
+                    words = log.words
+                    words[site + 1] += 1
+                    seq = words[comm.seq_at] = words[comm.seq_at] + 1
+                    record = log.begin(call, site, comm.key, seq, root, ANY, nbytes, dtype)
+                except BAD_ARGUMENTS:
+                    pass
+                except Exception as error:
+                    failed(error)
+            try:
+                result = original(self, *args, **kwargs)
+            except BaseException as error:
+                if record is not None:
+                    log.end(record, False)
+                    comm.lose_count()  # it may have been refused before MPI saw it
+                hide_frame(error)
+                raise
+            if record is not None:
+                log.end(record)
+            return result
+
+        return look_like(original, wrapper)
+
+    return wrap
+
+
+def _nonblocking(name: str, kind: str, root_at: int | None, size_at: int | None) -> Wrap:
+    call = log.call(name, kind, "async", must_match=size_at is not None)
+
+    def before(caller: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        comm = comm_of(args[0])
+        return comm, site_of(caller), _details(comm, args[1:], kwargs, root_at, size_at)
+
+    def after(token: Any, result: Any, succeeded: bool) -> None:
+        comm, site, details = token
+        if succeeded:
+            log.words[site + 1] += 1
+            record = log.begin_async(call, site, comm.key, comm.next_seq(), *details)
+            if isinstance(
+                result, tuple
+            ):  # Idup: the new communicator may not be asked anything yet
+                made, result = result
+                by_handle[made.py2f()] = comm.copy(f"{comm.name}.Idup")
+            requests.track(result, [(record, 0)])
+
+    return hooks(before, after)
+
+
+def _end(token: tuple[int, Any], _result: object, succeeded: bool) -> None:
+    log.end(token[0], succeeded)
+
+
+def _begin(call: int, caller: FrameType, comm: Comm) -> tuple[int, Comm]:
+    return log.begin(call, site_of(caller), comm.key, comm.next_seq()), comm
+
+
+def _maker(name: str, outward: bool) -> Wrap:
+    call = log.call(name, "external" if outward else "rooted")
+
+    def before(caller: FrameType, args: tuple[Any, ...], _kwargs: object) -> tuple[int, Comm]:
+        parent = comm_of(args[0])
+        if outward:
+            return log.begin(call, site_of(caller), parent.key), parent
+        return _begin(call, caller, parent)
+
+    def after(token: tuple[int, Comm], made: Any, succeeded: bool) -> None:
+        record, parent = token
+        log.end(record, succeeded)
+        if succeeded and made:
+            # The two groups of a new intercommunicator have different parents.
+            origin = name if outward and made.Is_inter() else parent.key
+            registry.add(made, f"{parent.name}.{name}"[-80:], origin)
+
+    return hooks(before, after)
+
+
+def _before_free(_caller: object, args: tuple[Any, ...], _kwargs: object) -> int | None:
+    return args[0].py2f() if args[0] else None
+
+
+def _after_free(handle: int, _result: object, succeeded: bool) -> None:
+    predefined = (registry.mpi.COMM_WORLD.py2f(), registry.mpi.COMM_SELF.py2f())
+    if succeeded and handle in by_handle and handle not in predefined:
+        by_handle.pop(handle).free()
+
+
+def _after_naming(args: tuple[Any, ...], _result: object, succeeded: bool) -> None:
+    if succeeded and args[0].Get_name():
+        comm_of(args[0]).rename(args[0].Get_name())
+
+
+def _opener(cls: str, name: str, comm_at: int) -> Wrap:
+    """A window or a file has collectives of its own, among the members of a communicator."""
+    call = log.call(f"{cls}.{name}", "rooted")
+
+    def before(caller: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        comm = argument(args, kwargs, comm_at, "comm", registry.mpi.COMM_SELF)
+        return _begin(call, caller, comm_of(comm))
+
+    def after(token: tuple[int, Comm], made: Any, succeeded: bool) -> None:
+        record, parent = token
+        log.end(record, succeeded)
+        if succeeded:
+            owners[cls, made.py2f()] = parent.copy(f"a {cls} of {parent.name}")
+
+    return hooks(before, after)
+
+
+def _owned(cls: str, name: str, closes: bool = False) -> Wrap:
+    call = log.call(f"{cls}.{name}", "rooted")
+
+    def before(caller: FrameType, args: tuple[Any, ...], _kwargs: object) -> tuple[int, Comm]:
+        key = (cls, args[0].py2f())
+        comm = owners.pop(key) if closes else owners[key]
+        if closes:
+            comm.free()
+        return _begin(call, caller, comm)
+
+    return hooks(before, _end)
+
+
+def _external(name: str) -> Wrap:
+    call = log.call(name, "external")
+    return hooks(lambda caller, *_: (log.begin(call, site_of(caller)), None), _end)
+
+
+def wrappers() -> Wrappers:
+    found: Wrappers = {}
+    for name, (kind, root_at, size_at) in _COLLECTIVES.items():
+        pickled = name.lower()
+        found["Comm", name] = _blocking(name, kind, root_at, size_at)
+        found["Comm", pickled] = _blocking(pickled, kind, _PICKLED_ROOTS.get(pickled), None)
+        found["Comm", f"I{pickled}"] = _nonblocking(f"I{pickled}", kind, root_at, size_at)
+        # Each start of a persistent collective is a request that the probe knows nothing about.
+        found["Comm", f"{name}_init"] = _blocking(f"{name}_init", "rooted", None, None)
+    for name in ("Idup", "Idup_with_info"):
+        found["Comm", name] = _nonblocking(name, "rooted", None, None)
+    for name in f"{_MAKERS} {_OUTWARD_MAKERS}".split():
+        found["Comm", name] = _maker(name, outward=name in _OUTWARD_MAKERS.split())
+    for name in ("Free", "Disconnect"):
+        found["Comm", name] = hooks(_before_free, _after_free)
+    found["Comm", "Set_name"] = hooks(lambda _caller, args, _kwargs: args, _after_naming)
+    for name, comm_at in _WINDOW_MAKERS.items():
+        found["Win", name] = _opener("Win", name, comm_at)
+    for name in _WINDOW_WAITS.split():
+        found["Win", name] = _external(f"Win.{name}")
+    found["Win", "Fence"] = _owned("Win", "Fence")
+    found["Win", "Free"] = _owned("Win", "Free", closes=True)
+    found["File", "Open"] = _opener("File", "Open", 1)
+    for name in f"{_FILE_COLLECTIVES} Set_view Set_size".split():
+        found["File", name] = _owned("File", name)
+    found["File", "Close"] = _owned("File", "Close", closes=True)
+    return found

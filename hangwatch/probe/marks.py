@@ -1,0 +1,87 @@
+"""Phases, sections and steps."""
+
+from __future__ import annotations
+
+from _thread import get_ident
+from time import monotonic_ns
+
+from . import layout
+from .guard import safely
+from .log import log
+
+_phases = {"": 0}
+_sections_open = 0
+_user_counts_steps = False
+
+
+def phase_number(name: str) -> int:
+    number = _phases.get(name)
+    if number is None:
+        if len(_phases) == layout.PHASE_COUNT:
+            # Sections named after their epoch would fill the table: the last entry is renamed.
+            number = _phases.pop(next(reversed(_phases)))
+        else:
+            number = len(_phases)
+        _phases[name] = number
+        log.words[layout.PHASES + number * layout.PHASE_WORDS] = log.intern(name)
+    return number
+
+
+def _switch(number: int) -> int:
+    words = log.words
+    now = monotonic_ns()
+    outer = words[layout.AT_PHASE]
+    words[layout.PHASES + outer * layout.PHASE_WORDS + 1] += now - words[layout.AT_PHASE_SINCE]
+    words[layout.AT_PHASE] = number
+    words[layout.AT_PHASE_SINCE] = words[layout.AT_MOVED] = now
+    return outer
+
+
+def set_phase(number: int) -> int:
+    """Return the phase to go back to. Only the main thread has phases, and a section wins."""
+    if _sections_open or get_ident() != log.words[layout.AT_MAIN_THREAD]:
+        log.moved()
+        return log.words[layout.AT_PHASE]
+    return _switch(number)
+
+
+def framework_step() -> None:
+    if not _user_counts_steps:
+        log.words[layout.AT_STEPS] += 1
+    log.moved()
+
+
+def user_step(samples: int | None) -> None:
+    safely(_user_step, samples)
+
+
+def _user_step(samples: int | None) -> None:
+    global _user_counts_steps
+    if not _user_counts_steps:
+        _user_counts_steps = True
+        log.words[layout.AT_STEPS] = 0
+    log.words[layout.AT_STEPS] += 1
+    log.words[layout.AT_SAMPLES] += int(samples or 0)
+    log.moved()
+
+
+def enter_section(name: str, timeout: float) -> object:
+    return safely(_enter_section, name, timeout)
+
+
+def _enter_section(name: str, timeout: float) -> tuple[int, int] | None:
+    global _sections_open
+    if get_ident() != log.words[layout.AT_MAIN_THREAD]:
+        return None
+    outer_timeout = log.words[layout.AT_SECTION_TIMEOUT]
+    log.words[layout.AT_SECTION_TIMEOUT] = int(timeout * 1e9) or outer_timeout
+    _sections_open += 1
+    return _switch(phase_number(str(name))), outer_timeout
+
+
+def leave_section(outer: tuple[int, int] | None) -> None:
+    global _sections_open
+    if outer is not None:
+        _sections_open -= 1
+        _switch(outer[0])
+        log.words[layout.AT_SECTION_TIMEOUT] = outer[1]

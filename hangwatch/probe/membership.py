@@ -1,0 +1,135 @@
+"""Decides whether this process is a rank, and opens its flight log if it is.
+
+The first Python below a launcher is taken for the rank. Its children inherit its variables and are
+not ranks, unless one of them initialises a communication library where the parent has not: then
+the parent was a wrapper or a launcher, and the child takes its place.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import agent_starter, comms, endings, launchers, layout, threads
+from .comms import Comm
+from .launchers import Seat
+from .log import log
+from .settings import Settings, logs_folder
+
+# What a rank's descendants learn of it: how far it got, its seat, and its flight log's name.
+_ANCESTOR = "HANGWATCH_ANCESTOR"
+_STARTED, _TRAINS, _JOINED = "started", "trains", "joined"
+
+_settings: Settings
+_seats: list[Seat] = []
+_ancestor = ["", "", ""]
+_facts: dict[str, str] = {}
+seat: Seat | None = None  # None: this process is no rank
+
+
+def start(settings: Settings) -> None:
+    global _settings, _seats, _ancestor
+    _settings = settings
+    _seats = launchers.seats(os.environ, os.getpid())
+    inherited = os.environ.get(_ANCESTOR, "").split(" ", 3)
+    if len(inherited) == 4 and inherited[0] == settings.run_id:
+        _ancestor = inherited[1:]
+    os.register_at_fork(after_in_child=_after_fork)
+    if launchers.is_no_rank(launchers.command_of(os.getpid()), os.environ):
+        return
+    if _ancestor[1].partition("-")[0] == str(os.getpid()):  # the rank has called exec
+        _ancestor = ["", "", ""]
+    if not _ancestor[0] or (_seats and _ancestor[2] != str(_seats[0]) and _ancestor[0] != _JOINED):
+        _sit(_seats[0] if _seats else launchers.solo_seat(os.getpid()), _STARTED)
+
+
+def _sit(new_seat: Seat, stage: str) -> None:
+    global seat
+    if seat is None:
+        folder = logs_folder(_settings.run_id, _settings.logs_root)
+        name = f"{os.getpid()}-{os.urandom(4).hex()}"
+        log.attach(os.path.join(folder, name + layout.LOG_SUFFIX))
+        comms.forget_all()
+        with open("/proc/self/stat", "rb") as file:
+            log.words[layout.AT_STARTED] = int(file.read().rpartition(b")")[2].split()[19])
+        endings.open_fault_files()
+        add_fact("python", sys.version.split()[0])
+        agent_starter.ensure_agent(_settings, folder)
+    seat = new_seat
+    log.note(layout.NOTE_IDENTITY, seat.world, _ancestor[1])
+    log.words[layout.AT_RANK], log.words[layout.AT_SIZE] = seat.rank, seat.size
+    log.words[layout.AT_MAGIC] = layout.MAGIC
+    name = os.path.basename(log.path)[: -len(layout.LOG_SUFFIX)]
+    # Not putenv: many launchers give their children a copy of os.environ.
+    os.environ[_ANCESTOR] = f"{_settings.run_id} {stage} {name} {seat}"
+
+
+def _after_fork() -> None:
+    global seat, _ancestor
+    if seat is not None:
+        seat = None
+        _ancestor = os.environ.get(_ANCESTOR, "   ").split(" ", 3)[1:]
+        log.detach()
+        endings.after_fork()
+        agent_starter.allow_tracing()
+
+
+def add_fact(name: str, value: str) -> None:
+    """Something for the bundle, such as a package's version."""
+    _facts[name] = value
+    log.note(layout.NOTE_FACTS, *(field for fact in _facts.items() for field in fact))
+
+
+def trains() -> None:
+    """A training framework was imported. Below a plain script, that makes a job of its own."""
+    if seat is not None:
+        if not log.words[layout.AT_FLAGS] & layout.JOINED:
+            _sit(seat, _TRAINS)
+    elif _ancestor[0] == _STARTED and not _seats and not _is_helper():
+        _sit(launchers.solo_seat(os.getpid()), _TRAINS)
+
+
+def _is_helper() -> bool:
+    command = launchers.command_of(os.getpid())
+    forked = command == launchers.command_of(os.getppid())
+    return (
+        forked or "--multiprocessing-fork" in command or launchers.is_no_rank(command, os.environ)
+    )
+
+
+def join(rank: int, size: int, world: str = "") -> bool:
+    """A communication library gives this process a rank. False if the log numbers ranks otherwise.
+
+    `world` names the job when no launcher has, and must be the same on all its ranks.
+    """
+    if log.words[layout.AT_FLAGS] & layout.JOINED or _ancestor[0] == _JOINED:
+        return seat is not None and (seat.rank, seat.size) == (rank, size)
+    given = next((known for known in _seats if known.size == size), None)
+    if given is None and size == 1:  # on its own, whatever launcher there may be above it
+        return seat is not None and seat.size == 1
+    _sit(Seat(given.world if given else f"joined:{world}", rank, size), _JOINED)
+    log.flag(layout.JOINED)
+    return True
+
+
+def launcher_seat(*launcher_names: str) -> Seat | None:
+    return next((s for s in _seats if s.world.partition(":")[0] in launcher_names), None)
+
+
+class Init:
+    """A library's initialisation, which is a collective of the whole job."""
+
+    def __init__(self, name: str, site: int, size: int) -> None:
+        agent_starter.allow_tracing()
+        endings.disarm_faulthandler()
+        self._threads = threads.kernel_threads()
+        self._record = None
+        if size > 1:
+            comm = Comm("", name, range(size))
+            self._record = log.begin(log.call(name, "init"), site, comm.key, comm.next_seq())
+
+    def end(self, succeeded: bool = True) -> None:
+        if self._record is not None:
+            log.end(self._record, succeeded)
+        threads.register_services(self._threads)
+        endings.arm_faulthandler()
