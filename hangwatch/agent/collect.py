@@ -1,0 +1,29 @@
+"""Takes the stacks of a host's ranks side by side, within one deadline."""
+
+import os
+import time
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from hangwatch.agent.rank import RankAgent
+from hangwatch.model.stack import Dump
+
+# py-spy needs about 30 ms of CPU for a process, but waiting ranks may be spinning on every core.
+PYTHON_STACKS_S = 6.0
+NATIVE_STACKS_S = 4.0  # a process with PyTorch loaded takes 1.5 s
+
+
+def collect(
+    agents: Sequence[RankAgent], interrupt: bool = False, native: Collection[int] = ()
+) -> dict[RankAgent, Dump]:
+    """`interrupt` allows the faulthandler fallback; `native` ranks are paused for C frames."""
+    deadline = time.monotonic() + PYTHON_STACKS_S
+
+    def one(agent: RankAgent) -> Dump:
+        dump = agent.dump(deadline, interrupt)
+        if agent.seat.rank in native:
+            return agent.stacks.with_native_frames(dump, time.monotonic() + NATIVE_STACKS_S)
+        return dump
+
+    with ThreadPoolExecutor(min(32, 8 * (os.cpu_count() or 1))) as pool:
+        return dict(zip(agents, pool.map(one, agents), strict=True))

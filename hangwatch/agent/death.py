@@ -1,0 +1,85 @@
+"""What the kernel can tell about a process's end, although we are not its parent."""
+
+import fcntl
+import os
+import signal
+import struct
+
+from hangwatch.agent import proc
+
+# PIDFD_GET_INFO with PIDFD_INFO_EXIT, which Linux has from 6.15 on.
+_GET_INFO = 0xC040FF0B
+_INFO_EXIT = 1 << 3
+_INFO = struct.Struct("Q52xi")
+
+
+class DeathWatch:
+    def __init__(self, pid: int, started: int) -> None:
+        self._pid, self._started = pid, started
+        self.descriptor: int | None = None  # readable once the process has ended
+        self.died_at: float | None = None
+        self.status: int | None = None
+        self.signal = ""
+        self.out_of_memory = False
+        try:
+            self.descriptor = os.pidfd_open(pid)
+        except (OSError, AttributeError):
+            self.descriptor = None
+        self._cgroups = proc.cgroup_folders(pid, "memory")
+        self._oom_kills = self._count_oom_kills()
+
+    def check(self, now: float) -> proc.Stat | None:
+        """The process's state while it lives."""
+        if self.died_at is None:
+            found = proc.stat(self._pid)
+            if found and found.started != self._started:
+                found = None
+            kills = self._count_oom_kills()
+            # A main thread that has ended is a zombie while the other threads go on.
+            if found and (found.state not in "ZX" or found.threads > 1):
+                if found.memory:  # not already giving its memory back
+                    self._oom_kills = kills
+                return found
+            self.died_at = now
+            self.out_of_memory = kills > self._oom_kills
+            if found and found.exit_code:
+                self._decode(found.exit_code)
+        if self.status is None and not self.signal and self.descriptor is not None:
+            self._ask_kernel(self.descriptor)
+        return None
+
+    def _ask_kernel(self, descriptor: int) -> None:
+        try:
+            answer = fcntl.ioctl(descriptor, _GET_INFO, _INFO.pack(_INFO_EXIT, 0))
+        except OSError:
+            return
+        mask, code = _INFO.unpack(answer)
+        if mask & _INFO_EXIT:
+            self._decode(code)
+
+    def _decode(self, code: int) -> None:
+        if os.WIFSIGNALED(code):
+            names = {known.value: known.name for known in signal.Signals}
+            self.signal = names.get(os.WTERMSIG(code), f"signal {os.WTERMSIG(code)}")
+        else:
+            self.status = os.WEXITSTATUS(code)
+
+    def _count_oom_kills(self) -> int:
+        for folder in self._cgroups:
+            for name in ("memory.oom_control", "memory.events"):
+                if count := proc.fields(f"{folder}/{name}").get("oom_kill"):
+                    return int(count)
+        return 0
+
+    def memory_limit(self) -> int:
+        for folder in self._cgroups:
+            for name in ("memory.limit_in_bytes", "memory.max"):
+                limit = proc.read(f"{folder}/{name}").strip()
+                if limit.isdecimal():
+                    return int(limit) if int(limit) < 1 << 60 else 0
+        return 0
+
+    def close(self) -> None:
+        if self.descriptor is not None:
+            os.close(self.descriptor)
+            self.descriptor = None

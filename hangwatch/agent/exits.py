@@ -1,0 +1,53 @@
+"""Puts together how a rank ended, from its flight log, its fault file and the kernel."""
+
+from hangwatch.agent import faulthandler_output
+from hangwatch.agent.death import DeathWatch
+from hangwatch.agent.flightlog import FlightLog, frames_of, number
+from hangwatch.agent.sources import Sources
+from hangwatch.model.rank import Exit, Failure
+from hangwatch.probe import layout
+from hangwatch.redact import redact_text
+
+
+def failure_in(fields: list[str], sources: Sources, secrets: list[str]) -> Failure | None:
+    if len(fields) < 4:
+        return None
+    _, kind, message, thread, *frames = fields
+    return Failure(kind, redact_text(message, secrets), sources.annotate(frames_of(frames)), thread)
+
+
+def exit_of(
+    log: FlightLog | None,
+    death: DeathWatch,
+    sources: Sources,
+    secrets: list[str],
+    last_call: float,
+    now: float,
+) -> Exit | None:
+    """None while the program runs. `last_call` is when it last began an operation of its own."""
+    times = [] if death.died_at is None else [death.died_at]
+    end = Exit(0.0, status=death.status, signal=death.signal)
+    if log is not None:
+        if exited := log.words[layout.AT_EXITED]:
+            end.orderly = True
+            times.append(exited / 1e9)
+        fields = log.note(layout.NOTE_FAILURE)
+        if failure := failure_in(fields, sources, secrets):
+            end.failure = failure
+            times.append(number(fields[0]) / 1e9)
+        fields = log.note(layout.NOTE_EXIT)
+        # An exit call that other work followed was caught.
+        if len(fields) > 1 and number(fields[0]) / 1e9 >= last_call:
+            end.frames = sources.annotate(frames_of(fields[2:]))
+            end.status = number(fields[1]) if end.status is None else end.status
+        if death.died_at is not None:
+            signal, frames = faulthandler_output.fatal_signal(log.path)
+            if signal:
+                # Its launcher may have killed it while it was still printing a backtrace.
+                end.signal, end.frames = signal, sources.annotate(frames)
+    if not times:
+        return None
+    end.age = max(0.0, now - min(times))
+    if death.out_of_memory and end.signal in ("", "SIGKILL") and not end.orderly:
+        end.out_of_memory, end.memory_limit = True, death.memory_limit()
+    return end

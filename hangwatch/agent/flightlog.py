@@ -1,0 +1,202 @@
+"""Reads a flight log while its rank writes it, or after the rank has died.
+
+Nothing in the file is trusted: a record may be half written, and a crashing rank may have written
+anything anywhere.
+"""
+
+import heapq
+import mmap
+import struct
+from pathlib import Path
+from typing import NamedTuple, cast, get_args
+
+from hangwatch.model.operation import (
+    Channel,
+    Communicator,
+    Operation,
+    OperationKind,
+    OperationMode,
+)
+from hangwatch.model.stack import Frame
+from hangwatch.probe import layout
+
+_RECORD = struct.Struct(f"{layout.RECORD_WORDS}q")
+_LENGTH = struct.Struct("I")
+_KINDS, _MODES = get_args(OperationKind), get_args(OperationMode)
+_RING_END = layout.RING + layout.RECORD_WORDS * layout.RECORD_COUNT
+
+
+class Ring(NamedTuple):
+    """The ring at one moment."""
+
+    operations: int
+    moved_at: int  # the last time that one began, or ended well
+    pending: list[Operation]
+    recent: list[Operation]
+    busy_threads: set[int]  # Python's idents of those inside a blocking call
+
+
+def number(text: str) -> int:
+    return int(text) if text.removeprefix("-").isdecimal() and len(text) < 19 else 0
+
+
+def frames_of(fields: list[str]) -> tuple[Frame, ...]:
+    """Notes and sites hold a frame as three fields: file, line and function."""
+    triples = zip(fields[::3], fields[1::3], fields[2::3], strict=False)
+    return tuple(Frame(function, file, number(line)) for file, line, function in triples)
+
+
+class FlightLog:
+    def __init__(self, path: Path) -> None:
+        """Raises OSError or ValueError unless the file is a whole log that is ready to be read."""
+        self.path = path
+        with path.open("rb") as file:
+            self._memory = mmap.mmap(file.fileno(), layout.FILE_BYTES, access=mmap.ACCESS_READ)
+        self.words = memoryview(self._memory).cast("q")
+        if self.words[layout.AT_MAGIC] != layout.MAGIC:
+            raise ValueError(f"{path} is not a flight log yet")
+        self._strings: dict[int, list[str]] = {0: [""]}
+        self._sites: dict[int, Frame | None] = {}
+
+    def has(self, flag: int) -> bool:
+        return bool(self.words[layout.AT_FLAGS] & flag)
+
+    def _fields(self, start: int, room: int) -> list[str]:
+        (length,) = _LENGTH.unpack_from(self._memory, start)
+        data = self._memory[start + _LENGTH.size : start + min(_LENGTH.size + length, room)]
+        return data.decode(errors="replace").split(layout.SEPARATOR)
+
+    def note(self, which: int) -> list[str]:
+        fields = self._fields(layout.NOTES_BYTES + which * layout.NOTE_SIZE, layout.NOTE_SIZE)
+        return [] if fields == [""] else fields
+
+    def string(self, offset: int) -> list[str]:
+        found = self._strings.get(offset)
+        if found is None:
+            if not 0 < offset < layout.STRINGS_SIZE - _LENGTH.size:
+                return [""]
+            start = layout.STRINGS_BYTES + offset
+            found = self._strings[offset] = self._fields(start, layout.STRINGS_SIZE - offset)
+        return found
+
+    def site(self, at: int) -> Frame | None:
+        if at not in self._sites:
+            if not layout.SITES < at < layout.COMMS:
+                return None
+            self._sites[at] = next(iter(frames_of(self.string(self.words[at]))), None)
+        return self._sites[at]
+
+    def phase(self, which: int) -> str | None:
+        if not 0 < which < layout.PHASE_COUNT:
+            return None
+        return self.string(self.words[layout.PHASES + which * layout.PHASE_WORDS])[0] or None
+
+    def phase_seconds(self, now: int) -> dict[str, float]:
+        seconds = {}
+        for which in range(1, layout.PHASE_COUNT):
+            name = self.phase(which)
+            if name is None:
+                break
+            total = self.words[layout.PHASES + which * layout.PHASE_WORDS + 1]
+            if which == self.words[layout.AT_PHASE]:
+                total += now - self.words[layout.AT_PHASE_SINCE]
+            seconds[name] = total / 1e9
+        return seconds
+
+    def _table(self, start: int, width: int, used: int, most: int) -> list[list[int]]:
+        words = self.words[start : start + width * max(0, min(used, most))].tolist()
+        return [words[at : at + width] for at in range(0, len(words), width)]
+
+    def collectives_by_site(self) -> dict[int, int]:
+        used = self.words[layout.AT_SITES_USED] + 1
+        rows = self._table(layout.SITES, layout.SITE_WORDS, used, layout.SITE_COUNT)
+        return {layout.SITES + at * layout.SITE_WORDS: n for at, (_, n) in enumerate(rows) if n > 0}
+
+    def threads(self) -> list[list[int]]:
+        """Ident, kernel id and role of each thread that the probe has noted."""
+        rows = self._table(layout.THREADS, layout.THREAD_WORDS, *[layout.THREAD_COUNT] * 2)
+        return [row for row in rows if row[1] > 0]
+
+    def communicators(self) -> tuple[Communicator, ...]:
+        channels: dict[int, list[Channel]] = {}
+        used = self.words[layout.AT_CHANNELS_USED]
+        for key, *counts in self._table(
+            layout.CHANNELS, layout.CHANNEL_WORDS, used, layout.CHANNEL_COUNT
+        ):
+            channels.setdefault(key, []).append(Channel(*counts))
+        used = self.words[layout.AT_COMMS_USED]
+        return tuple(
+            Communicator(
+                key=key,
+                name=self.string(name)[0],
+                members=self.string(members)[0],
+                seq=seq,
+                exact=not inexact and members != 0,
+                channels=tuple(channels.get(key, ())),
+            )
+            for key, name, members, seq, inexact in self._table(
+                layout.COMMS, layout.COMM_WORDS, used, layout.COMM_COUNT
+            )
+        )
+
+    def _column(self, field: int) -> list[int]:
+        return self.words[layout.RING + field : _RING_END : layout.RECORD_WORDS].tolist()
+
+    def ring(self, now: int, most_recent: int, most_pending: int) -> Ring:
+        indexes, ends = self._column(layout.INDEX), self._column(layout.END)
+        slots = range(layout.RECORD_COUNT)
+        unfinished = [slot for slot in slots if not ends[slot] and indexes[slot] > 0]
+        newest = heapq.nlargest(most_recent + len(unfinished), slots, key=indexes.__getitem__)
+        unfinished.sort(key=indexes.__getitem__)
+        wanted = {*unfinished[:most_pending], *newest[:1], *(s for s in newest if ends[s])}
+        found = Ring(max(0, max(indexes)), max(ends), [], [], set())
+        moved_at = found.moved_at
+        for slot in sorted(wanted, key=indexes.__getitem__):
+            record = self._record(slot)
+            operation = record and self._operation(slot, record, now)
+            if record and operation:
+                moved_at = max(moved_at, record[layout.BEGIN])
+                (found.recent if record[layout.END] else found.pending).append(operation)
+                if not record[layout.END] and operation.mode == "blocking":
+                    found.busy_threads.add(record[layout.THREAD])
+        return found._replace(moved_at=moved_at, recent=found.recent[-most_recent:])
+
+    def _record(self, slot: int) -> tuple[int, ...] | None:
+        start = 8 * (layout.RING + slot * layout.RECORD_WORDS)
+        record = _RECORD.unpack_from(self._memory, start)
+        whole = 0 < record[layout.INDEX] == record[layout.CHECK]
+        # The writer can overtake a reader in mid-record, so the two ends agreeing is not enough.
+        return record if whole and record == _RECORD.unpack_from(self._memory, start) else None
+
+    def _operation(self, slot: int, record: tuple[int, ...], now: int) -> Operation | None:
+        call = self.string(record[layout.CALL])
+        if len(call) != 4 or call[1] not in _KINDS or call[2] not in _MODES:
+            return None
+        start = layout.LABELS_BYTES + slot * layout.LABEL_SIZE
+        text = self._memory[
+            start : start + min(max(0, record[layout.LABEL_BYTES]), layout.LABEL_SIZE)
+        ]
+        label, _, shape = text.decode(errors="replace").partition(layout.SEPARATOR)
+        begin, end = record[layout.BEGIN], record[layout.END]
+        return Operation(
+            index=record[layout.INDEX],
+            name=call[0],
+            kind=cast(OperationKind, call[1]),
+            mode=cast(OperationMode, call[2]),
+            must_match=call[3] == "1",
+            comm=record[layout.COMM],
+            seq=record[layout.SEQ],
+            peer=record[layout.PEER],
+            tag=record[layout.TAG],
+            nbytes=record[layout.NBYTES],
+            dtype=self.string(record[layout.DTYPE])[0],
+            label=label,
+            shape=shape,
+            site=self.site(record[layout.SITE]),
+            phase=self.phase(record[layout.PHASE]),
+            age=max(0, now - begin) / 1e9,
+            duration=max(0, abs(end) - begin) / 1e9 if end else None,
+            failed=end < 0,
+            awaited_by=record[layout.AWAITED_BY],
+            in_main_thread=record[layout.THREAD] == self.words[layout.AT_MAIN_THREAD],
+        )

@@ -1,0 +1,178 @@
+"""The process that a host's agents share: it heartbeats for all of them and obeys commands."""
+
+import logging
+import os
+import queue
+import select
+import shutil
+import signal
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from hangwatch.agent import proc
+from hangwatch.agent.collect import collect
+from hangwatch.agent.details import host_details
+from hangwatch.agent.link import Link
+from hangwatch.agent.rank import RankAgent
+from hangwatch.agent.roster import Roster
+from hangwatch.model.stack import Dump
+from hangwatch.probe.settings import AGENT_PID_FILE, logs_folder
+from hangwatch.rpc import codec
+from hangwatch.rpc import watch_pb2 as pb
+from hangwatch.rpc.channel import Connection
+
+log = logging.getLogger(__name__)
+
+_SUSPENDED_S = 5.0  # a beat this late means that the agent itself was not running
+_ORPHANED_S = 10.0  # with no coordinator and no rank left, there is nothing to wait for
+
+Answer = tuple[pb.Collect, "Future[dict[RankAgent, Dump]]"]
+
+
+@dataclass(frozen=True)
+class AgentOptions:
+    job_id: str = ""
+    run_id: str = ""  # serve this run and then exit; empty: serve one run after another
+    logs_root: str = ""
+
+
+class HostAgent:
+    def __init__(self, connection: Connection, options: AgentOptions) -> None:
+        self._options = options
+        self._host = os.uname().nodename
+        self._interval = 0.5
+        self._run_id = ""
+        self._folder: Path | None = None
+        self._roster: Roster | None = None
+        self._agents: list[RankAgent] = []
+        # Other threads hand everything to the main one, which alone reads the ranks' state.
+        self._inbox: queue.SimpleQueue[pb.Command | Answer] = queue.SimpleQueue()
+        self._bell, self._ringer = os.pipe()
+        self._collectors = ThreadPoolExecutor(4)
+        self._samplers = ThreadPoolExecutor(2)
+        self._samples: dict[RankAgent, Future[None]] = {}
+        self._done = False
+        if options.run_id:
+            self._begin_run(options.run_id)
+        hello = pb.Heartbeat(job_id=options.job_id, run_id=options.run_id, host=self._host)
+        self.link = Link(connection, hello, self._post)
+
+    def _post(self, message: pb.Command | Answer) -> None:
+        self._inbox.put(message)
+        os.write(self._ringer, b".")
+
+    def serve(self) -> None:
+        beaten = useful = time.monotonic()
+        refusal = ""
+        while not self._done:
+            died = self._wait(beaten + self._interval - time.monotonic())
+            while not self._inbox.empty():
+                message = self._inbox.get()
+                self._obey(message) if isinstance(message, pb.Command) else self._answer(*message)
+            now = time.monotonic()
+            if now - beaten > self._interval + _SUSPENDED_S:
+                for agent in self._agents:
+                    agent.forget_time(now)
+            if not self._done and (died or now - beaten >= self._interval):
+                beaten = now
+                self.link.send(self._heartbeat())
+                self._start_samples()
+            if self.link.refusal not in ("", refusal):
+                refusal = self.link.refusal
+                log.warning("the coordinator refused this agent: %s", refusal)
+            if self.link.is_up or any(agent.death.died_at is None for agent in self._agents):
+                useful = now
+            elif self._options.run_id and now - useful > _ORPHANED_S:
+                self._end_run()
+
+    def _wait(self, seconds: float) -> bool:
+        """Whether a rank died. Each death is timed as it comes, for the first is to blame."""
+        living = {
+            agent.death.descriptor: agent
+            for agent in self._agents
+            if agent.death.died_at is None and agent.death.descriptor is not None
+        }
+        poller = select.poll()
+        for descriptor in (self._bell, *living):
+            poller.register(descriptor, select.POLLIN)
+        died = False
+        while events := poller.poll(max(0.0, seconds) * 1000):
+            for descriptor, _ in events:
+                poller.unregister(descriptor)
+                if descriptor == self._bell:
+                    os.read(self._bell, 4096)
+                else:
+                    living[descriptor].death.check(time.monotonic())
+                    died = True
+            seconds = 0.05 if died else 0  # the others usually follow at once
+        return died
+
+    def _obey(self, command: pb.Command) -> None:
+        which = command.WhichOneof("command")
+        if which == "welcome":
+            self._interval = min(max(command.welcome.seconds_between_heartbeats, 0.1), 60)
+            if command.welcome.run_id != self._run_id and command.welcome.run_id.isalnum():
+                self._end_run()
+                if not self._done:
+                    self._begin_run(command.welcome.run_id)
+        elif which == "collect":
+            request = command.collect
+            agents = self._of_world(request.world) if request.stacks != pb.Collect.NONE else []
+            interrupt = request.stacks >= pb.Collect.FALLBACK
+            native = set(request.ranks) if request.stacks == pb.Collect.NATIVE else set()
+            future = self._collectors.submit(collect, agents, interrupt, native)
+            future.add_done_callback(lambda done: self._post((request, done)))
+        elif which == "end":
+            for agent in self._of_world(command.end.world):
+                if agent.death.check(time.monotonic()):
+                    for pid in (agent.pid, *proc.descendants(agent.pid)):
+                        with suppress(OSError):
+                            os.kill(pid, signal.SIGKILL)
+        elif which == "leave":
+            self._end_run()
+
+    def _of_world(self, world: str) -> list[RankAgent]:
+        return [agent for agent in self._agents if agent.seat.world == world]
+
+    def _answer(self, request: pb.Collect, dumps: "Future[dict[RankAgent, Dump]]") -> None:
+        if dumps.exception():
+            log.error("taking stacks failed", exc_info=dumps.exception())
+        heartbeat = self._heartbeat({} if dumps.exception() else dumps.result(), in_full=True)
+        heartbeat.answers = request.id
+        heartbeat.host_details = codec.encode(host_details(self._host, self._agents))
+        self.link.send(heartbeat)
+
+    def _heartbeat(
+        self, dumps: dict[RankAgent, Dump] | None = None, in_full: bool = False
+    ) -> pb.Heartbeat:
+        heartbeat = pb.Heartbeat(job_id=self._options.job_id, run_id=self._run_id, host=self._host)
+        self._agents = self._roster.ranks(time.monotonic()) if self._roster else []
+        pids = {agent.pid for agent in self._agents}
+        for agent in self._agents:
+            report = heartbeat.ranks.add(state=codec.encode(agent.state(pids, in_full)))
+            if dumps and agent in dumps:
+                report.dump = codec.encode(dumps[agent])
+        return heartbeat
+
+    def _start_samples(self) -> None:
+        self._samples = {agent: job for agent, job in self._samples.items() if not job.done()}
+        for agent in self._agents:
+            if agent.wants_sample and agent not in self._samples:
+                self._samples[agent] = self._samplers.submit(agent.sample)
+
+    def _begin_run(self, run_id: str) -> None:
+        self._run_id = run_id
+        self._folder = Path(logs_folder(run_id, self._options.logs_root))
+        with suppress(FileExistsError), (self._folder / AGENT_PID_FILE).open("x") as file:
+            file.write(str(os.getpid()))
+        self._roster = Roster(run_id, self._folder, self._host)
+
+    def _end_run(self) -> None:
+        if self._roster and self._folder:
+            self._roster.close()
+            shutil.rmtree(self._folder, ignore_errors=True)
+        self._run_id, self._roster, self._folder, self._agents = "", None, None, []
+        self._done = bool(self._options.run_id)

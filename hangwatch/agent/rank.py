@@ -1,0 +1,212 @@
+"""The agent of one rank: turns its flight log and /proc into the state that a heartbeat carries."""
+
+import time
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from hangwatch.agent import faulthandler_output, proc
+from hangwatch.agent.activity import ActivityTracker, Crew
+from hangwatch.agent.death import DeathWatch
+from hangwatch.agent.exits import exit_of, failure_in
+from hangwatch.agent.flightlog import FlightLog, Ring
+from hangwatch.agent.outside import inferred_operation
+from hangwatch.agent.sources import Sources
+from hangwatch.agent.stacks import StackTaker
+from hangwatch.agent.steps import inferred_steps
+from hangwatch.model.operation import Operation
+from hangwatch.model.rank import Progress, RankState
+from hangwatch.model.stack import Dump, Thread
+from hangwatch.probe import layout
+from hangwatch.probe.launchers import Seat
+from hangwatch.redact import secrets_in
+
+# A rank that is moving is reported briefly. Diagnosis waits at least this long before it looks.
+QUIET_S = 0.4
+_BRIEF_OPERATIONS = 3
+_FULL_OPERATIONS = 24
+_POLLING_S = 2.0
+_FIRST_SAMPLE_S = 2.0
+_SAMPLE_EVERY_S = 3.0
+
+
+class RankAgent:
+    def __init__(self, pid: int, host: str, source: FlightLog | Seat) -> None:
+        """A rank with no probe has no flight log, only the seat that its launcher gave it."""
+        self.pid, self._host, self._source = pid, host, source
+        self.log = source if isinstance(source, FlightLog) else None
+        found = proc.stat(pid)
+        self.started = (
+            self.log.words[layout.AT_STARTED] if self.log else found.started if found else 0
+        )
+        self.death = DeathWatch(pid, self.started)
+        self.environment = proc.environment(pid)
+        self._secrets = secrets_in(self.environment)
+        self._sources = Sources(pid)
+        self.stacks = StackTaker(pid, self._sources)
+        self._memory = 0
+        self._marker = 0
+        self._quiet_since = self._sampled_at = self._stack_changed_at = time.monotonic()
+        self._tracker: ActivityTracker | None = None
+        self._stack: object = None
+        self.wants_sample = False
+
+    @property
+    def seat(self) -> Seat:
+        if isinstance(self._source, Seat):
+            return self._source
+        words = self._source.words
+        world = next(iter(self._source.note(layout.NOTE_IDENTITY)), "")
+        return Seat(world, words[layout.AT_RANK], words[layout.AT_SIZE])
+
+    @property
+    def is_probed(self) -> bool:
+        return self.log is not None and not self.log.has(layout.BLIND)
+
+    def forget_time(self, now: float) -> None:
+        """The agent itself was suspended, and cannot say what the rank did meanwhile."""
+        self._quiet_since, self._tracker = now, None
+
+    def state(self, other_ranks: Collection[int] = (), in_full: bool = False) -> RankState:
+        now = time.monotonic()
+        status = self.death.check(now)
+        seat = self.seat
+        state = RankState(seat.world, seat.rank, seat.size, self._host, self.pid)
+        state.probed = self.is_probed
+        busy_threads = (
+            self._read_log(self.log, state, now, in_full or not status) if self.log else ()
+        )
+        if not state.probed:
+            self._watch_from_outside(state, now)
+        last_call = max((now - o.age for o in state.recent if o.kind != "finalize"), default=0.0)
+        state.exit = exit_of(self.log, self.death, self._sources, self._secrets, last_call, now)
+        if status and status.memory:
+            self._memory = status.memory
+        state.memory = self._memory
+        if status is None:
+            state.life = "gone"
+        elif state.exit:
+            state.life = "exiting"
+        self._time(state, now)
+        self.wants_sample = False
+        if status and state.quiet_for >= QUIET_S:
+            self._look_closer(state, status, now, self._crew(state, busy_threads, other_ranks))
+        return state
+
+    def _read_log(self, log: FlightLog, state: RankState, now: float, in_full: bool) -> set[int]:
+        now_ns = int(now * 1e9)
+        words = log.words
+        ring = log.ring(now_ns, _BRIEF_OPERATIONS, _BRIEF_OPERATIONS)
+        in_full = in_full or now_ns - max(ring.moved_at, words[layout.AT_MOVED]) >= QUIET_S * 1e9
+        if in_full:
+            ring = log.ring(now_ns, _FULL_OPERATIONS, layout.RECORD_COUNT)
+            state.communicators = log.communicators()
+            ring = self._with_sources(ring)
+        state.marker = max(ring.moved_at, words[layout.AT_MOVED])
+        state.pending, state.recent = tuple(ring.pending), tuple(ring.recent)
+        state.complete = in_full and not words[layout.AT_UNTRACKED]
+        state.joined = log.has(layout.JOINED)
+        state.polling = now_ns - words[layout.AT_POLLED] < _POLLING_S * 1e9
+        state.phase = log.phase(words[layout.AT_PHASE])
+        state.module = log.string(words[layout.AT_MODULE])[0]
+        state.section_timeout = words[layout.AT_SECTION_TIMEOUT] / 1e9
+        state.progress = Progress(
+            operations=ring.operations,
+            steps=words[layout.AT_STEPS] or inferred_steps(log.collectives_by_site()),
+            samples=words[layout.AT_SAMPLES],
+            phase_seconds=log.phase_seconds(now_ns),
+        )
+        if words[layout.AT_NOTES_CHANGED]:
+            state.warnings = tuple(log.note(layout.NOTE_WARNINGS))
+            fields = log.note(layout.NOTE_THREAD_FAILURE) if in_full else []
+            state.thread_failure = failure_in(fields, self._sources, self._secrets)
+        return ring.busy_threads
+
+    def _with_sources(self, ring: Ring) -> Ring:
+        operations = ring.pending + ring.recent
+        sites = [operation.site for operation in operations if operation.site]
+        annotated = dict(zip(sites, self._sources.annotate(sites), strict=True))
+        for operation in operations:
+            operation.site = operation.site and annotated[operation.site]
+        return ring
+
+    def _watch_from_outside(self, state: RankState, now: float) -> None:
+        state.marker = max(state.marker, int(self._stack_changed_at * 1e9))
+        operation: Operation | None = None
+        if self.stacks.last and self.death.died_at is None:
+            operation = inferred_operation(self.stacks.last, now - self._stack_changed_at)
+        state.pending = (operation,) if operation else ()
+
+    def _time(self, state: RankState, now: float) -> None:
+        if state.marker != self._marker:
+            self._marker, self._tracker = state.marker, None
+            self._quiet_since = min(now, state.marker / 1e9)
+        state.quiet_for = now - self._quiet_since
+
+    def _crew(self, state: RankState, busy: Collection[int], other_ranks: Collection[int]) -> Crew:
+        alive = set(proc.threads(self.pid))
+        noted = [row for row in self.log.threads() if row[1] in alive] if self.log else []
+        users = {tid for _, tid, role in noted if role == layout.USER_THREAD}
+        ignored = {tid for ident, tid, role in noted if role != layout.USER_THREAD or ident in busy}
+        if any(
+            o.mode == "blocking" and o.in_main_thread and o.kind != "local" for o in state.pending
+        ):
+            ignored.add(self.pid)
+        if not state.probed and "horovod" in proc.read(f"/proc/{self.pid}/maps"):
+            ignored |= alive - {self.pid}  # one of them is never still, and nothing says which
+        disturbed_at = time.monotonic() if self.stacks.is_tracing else self.stacks.disturbed_at
+        return Crew(users, ignored, other_ranks, state.phase == "data", state.probed, disturbed_at)
+
+    def _look_closer(self, state: RankState, status: proc.Stat, now: float, crew: Crew) -> None:
+        state.free_threads = len({self.pid, *crew.users} - set(crew.ignored))
+        stopped_by = "" if self.stacks.is_tracing else proc.stopped_by(self.pid, status.state)
+        if stopped_by:
+            state.life, state.stopped_by = "stopped", stopped_by
+        if self._tracker is None:
+            # An agent that has just started knows nothing of how the quiet time was spent.
+            self._tracker = ActivityTracker(self.pid, max(self._quiet_since, now - 2 * QUIET_S))
+        state.activity = self._tracker.look(now, crew)
+        # A rank in an operation is at a known line. Any other may be killed before we are asked.
+        if not state.probed or (self.pid not in crew.ignored and state.life != "exiting"):
+            first = self._sampled_at < self._quiet_since
+            due = _FIRST_SAMPLE_S if first else max(_SAMPLE_EVERY_S, min(state.quiet_for / 10, 30))
+            self.wants_sample = now - max(self._sampled_at, self._quiet_since) >= due
+            if self.wants_sample:
+                self._sampled_at = now
+
+    def sample(self) -> None:
+        """See whether the stack moves. This runs beside the heartbeats, not between them."""
+        dump = self.stacks.take(time.monotonic() + _SAMPLE_EVERY_S)
+        now = time.monotonic()
+        if dump.source != "none":
+            stack = dump.threads[0].frames
+            if tracker := self._tracker:
+                tracker.saw_stack(stack, now)
+            if stack != self._stack:
+                self._stack, self._stack_changed_at = stack, now
+
+    def dump(self, deadline: float, interrupt: bool) -> Dump:
+        """With `interrupt`, a rank that py-spy may not read is asked for its stacks by a signal."""
+        if self.death.died_at is None:
+            dump = self.stacks.take(deadline, self._ask_faulthandler if interrupt else None)
+            if self.log and self.log.words[layout.AT_EXITED] and dump.source == "none":
+                return replace(dump, gaps=("its interpreter has already shut down",))
+            if dump.source != "none" or proc.stat(self.pid):
+                return dump
+        last, taken = self.stacks.last, self.stacks.last_at
+        if last and taken >= self._quiet_since:
+            return replace(last, age=time.monotonic() - taken)
+        return Dump("none", gaps=("the process has ended",))
+
+    def _ask_faulthandler(self, pid: int, deadline: float) -> list[Thread]:
+        if self.log is None or not self.log.has(layout.DUMPS_ON_SIGNAL):
+            return []
+        tids = {ident: tid for ident, tid, _ in self.log.threads()}
+        tids[self.log.words[layout.AT_MAIN_THREAD]] = self.pid
+        return faulthandler_output.request(
+            self.log.path, pid, tids, min(deadline, time.monotonic() + 1)
+        )
+
+    def facts(self) -> dict[str, str]:
+        fields = self.log.note(layout.NOTE_FACTS) if self.log else []
+        return dict(zip(fields[::2], fields[1::2], strict=False))

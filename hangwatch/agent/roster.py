@@ -1,0 +1,149 @@
+"""Finds this host's ranks: by their flight logs, and in /proc where there is none."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from hangwatch.agent import proc
+from hangwatch.agent.flightlog import FlightLog
+from hangwatch.agent.rank import RankAgent
+from hangwatch.probe import launchers, layout
+from hangwatch.probe.launchers import Seat
+from hangwatch.probe.settings import FORWARDED_VARIABLE, VARIABLE, Settings
+
+_SCAN_EVERY_S = 2.0
+_TIME_TO_OPEN_A_LOG_S = 2.0
+_MOST_ENDED = 256  # a script that runs one short Python after another must not fill /dev/shm
+
+
+class Roster:
+    def __init__(self, run_id: str, folder: Path, host: str) -> None:
+        self._run_id, self._folder, self._host = run_id, folder, host
+        self._logged: dict[str, RankAgent] = {}
+        self._unlogged: dict[int, RankAgent] = {}
+        self._launchers: set[str] = set()  # names of logs whose process went on to start ranks
+        self._strangers: set[int] = set()
+        self._scanned = 0.0
+        self._namespace = proc.link("/proc/self/ns/uts")
+
+    def ranks(self, now: float) -> list[RankAgent]:
+        """One agent for each seat."""
+        self._open_logs()
+        if now - self._scanned >= _SCAN_EVERY_S:
+            self._scanned = now
+            self._scan()
+        seated: dict[str, RankAgent] = {}
+        for agent in sorted(self._candidates(), key=_claim):
+            seated[str(agent.seat)] = agent
+        self._forget_ended(set(seated.values()))
+        return list(seated.values())
+
+    def _candidates(self) -> list[RankAgent]:
+        logged = [agent for name, agent in self._logged.items() if name not in self._launchers]
+        return [*self._unlogged.values(), *logged]
+
+    def _open_logs(self) -> None:
+        with suppress(OSError):
+            for name in os.listdir(self._folder):
+                stem = name.removesuffix(layout.LOG_SUFFIX)
+                if stem != name and stem not in self._logged:
+                    with suppress(OSError, ValueError):
+                        self._add(stem, FlightLog(self._folder / name))
+
+    def _add(self, name: str, log: FlightLog) -> None:
+        pid = log.words[layout.AT_PID]
+        if not 0 < pid < 1 << 31:
+            return
+        for other in list(self._logged.values()):
+            if other.pid == pid and other.started == log.words[layout.AT_STARTED]:  # it called exec
+                assert other.log is not None
+                if other.log.words[layout.AT_MOVED] > log.words[layout.AT_MOVED]:
+                    self._launchers.add(name)
+                else:
+                    self._launchers.add(other.log.path.stem)
+        self._logged[name] = RankAgent(pid, self._host, log)
+        self._launchers.update(log.note(layout.NOTE_IDENTITY)[1:])
+
+    def _scan(self) -> None:
+        pids = set(proc.numbered("/proc"))
+        self._strangers &= pids
+        logged = {a.pid for a in self._logged.values() if a.death.died_at is None}
+        ranks = {a.pid for a in self._candidates() if a.death.died_at is None}
+        above_ranks = {ancestor for pid in ranks for ancestor in proc.ancestors(pid)}
+        for pid in sorted(pids - self._strangers - logged - self._unlogged.keys() - above_ranks):
+            if proc.age(f"/proc/{pid}") < _TIME_TO_OPEN_A_LOG_S:
+                continue
+            env = proc.environment(pid)
+            settings = env.get(VARIABLE) or env.get(FORWARDED_VARIABLE) or "|"
+            ours = Settings.decode(f"{settings}|").run_id == self._run_id
+            # A rank's children are set aside for good, or they would seem ranks once it has died.
+            if (
+                not ours
+                or self._is_a_ranks_child(pid, env)
+                or proc.link(f"/proc/{pid}/ns/uts") != self._namespace
+            ):
+                self._strangers.add(pid)
+            elif seat := seat_of(pid, env, ranks):
+                self._unlogged[pid] = RankAgent(pid, self._host, seat)
+                ranks.add(pid)
+        # A shell, or a launcher that we took for a rank, gives way to the ranks below it.
+        above_ranks = {ancestor for pid in ranks for ancestor in proc.ancestors(pid)}
+        for pid in self._unlogged.keys() & (above_ranks | logged):
+            self._unlogged.pop(pid).death.close()
+
+    def _is_a_ranks_child(self, pid: int, env: dict[str, str]) -> bool:
+        ancestors = proc.ancestors(pid)
+        has_launcher = bool(launchers.seats(env, pid))
+        return any(
+            agent.log and agent.pid in ancestors and (agent.seat.size > 1 or not has_launcher)
+            for agent in self._candidates()
+        )
+
+    def _forget_ended(self, seated: set[RankAgent]) -> None:
+        everyone: list[tuple[str | int, RankAgent]] = [
+            *self._logged.items(),
+            *self._unlogged.items(),
+        ]
+        for _, agent in everyone:
+            if agent not in seated:
+                agent.death.check(0.0)
+        ended = [(key, agent) for key, agent in everyone if agent.death.died_at is not None]
+        live_worlds = {agent.seat.world for agent in seated if agent.death.died_at is None}
+        stale = [a for _, a in ended if a.seat.world not in live_worlds]
+        stale = [a for a in stale[:-_MOST_ENDED] if a.seat.world != stale[-1].seat.world]
+        for key, agent in ended:
+            if agent not in seated or agent in stale:
+                agent.death.close()
+                if isinstance(key, int):
+                    del self._unlogged[key]
+                else:
+                    del self._logged[key]
+                    self._launchers.discard(key)
+                    for path in self._folder.glob(f"{key}.*"):
+                        path.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        for agent in (*self._logged.values(), *self._unlogged.values()):
+            agent.death.close()
+
+
+def _claim(agent: RankAgent) -> tuple[bool, bool, int, int]:
+    """Of the processes that have sat in one seat, the greatest is the rank."""
+    joined = agent.log is not None and agent.log.has(layout.JOINED)
+    return agent.death.died_at is None or joined, agent.log is not None, agent.started, agent.pid
+
+
+def seat_of(pid: int, env: dict[str, str], ranks: set[int]) -> Seat | None:
+    """The seat of a process that has no probe, if it is a rank. `ranks` are those known so far."""
+    command = proc.command(pid)
+    if not command or launchers.is_no_rank(command, env):
+        return None
+    is_python = "python" in os.path.basename(proc.link(f"/proc/{pid}/exe"))
+    ours = launchers.seats(env, pid)
+    for ancestor in ranks.intersection(proc.ancestors(pid)):
+        # A rank's child is no rank, unless the "rank" is only a script that starts the real one.
+        theirs = launchers.seats(proc.environment(ancestor), ancestor)
+        is_script = "python" not in os.path.basename(proc.link(f"/proc/{ancestor}/exe"))
+        if list(map(str, theirs)) == list(map(str, ours)) and not (is_script and is_python):
+            return None
+    return ours[0] if ours else launchers.solo_seat(pid) if is_python else None

@@ -1,0 +1,105 @@
+"""Takes the stacks of one rank and of its descendants."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from hangwatch.agent import proc, pyspy
+from hangwatch.agent.blockers import blocker_of
+from hangwatch.agent.sources import Sources
+from hangwatch.model.stack import Dump, StackSource, Thread
+
+_MOST_DESCENDANTS = 64
+_MOST_FRAMES = 200  # of a stack; a runaway recursion has thousands
+
+Fallback = Callable[[int, float], list[Thread]]
+
+
+class StackTaker:
+    def __init__(self, pid: int, sources: Sources) -> None:
+        self._pid, self._sources = pid, sources
+        self._tracing = threading.Lock()  # a process can have one tracer at a time
+        self.last: Dump | None = None
+        self.last_at = self.disturbed_at = 0.0
+
+    @property
+    def is_tracing(self) -> bool:
+        return self._tracing.locked()
+
+    def take(self, deadline: float, fallback: Fallback | None = None) -> Dump:
+        """Without a `fallback` for when ptrace is refused, this does not touch the rank."""
+        parents = dict(list(proc.descendants(self._pid).items())[:_MOST_DESCENDANTS])
+        source: StackSource = "none"
+        threads: list[Thread] = []
+        gaps: list[str] = []
+        for pid in (self._pid, *parents):
+            found: list[Thread] = []
+            origin: StackSource = "py-spy"
+            try:
+                if pid == self._pid or _is_python(pid):
+                    found = pyspy.dump(pid, deadline)
+            except pyspy.NoStack as error:
+                if error.refused and fallback:
+                    found, origin = fallback(pid, deadline), "faulthandler"
+                    self.disturbed_at = time.monotonic()
+                if pid == self._pid:
+                    gaps.append(str(error))
+            if pid == self._pid and any(thread.frames for thread in found):
+                source = origin
+            if not found and (status := proc.stat(pid)):
+                found = [Thread(pid, status.name, tid=pid)]
+            threads += map(self._completed, found)
+        dump = Dump(source, tuple(threads), parents, tuple(gaps))
+        if source != "none":
+            self.last, self.last_at = dump, time.monotonic()
+        return dump
+
+    def _completed(self, thread: Thread) -> Thread:
+        return replace(
+            thread,
+            frames=self._sources.annotate(thread.frames[:_MOST_FRAMES]),
+            blocker=blocker_of(thread.pid, thread.tid) if thread.tid else None,
+        )
+
+    def with_native_frames(self, dump: Dump, deadline: float) -> Dump:
+        """This pauses the rank, and makes some of its system calls return EINTR."""
+        status = proc.stat(self._pid)
+        states = {
+            proc.read(f"/proc/{self._pid}/task/{tid}/stat").rpartition(")")[2][1:2]
+            for tid in proc.threads(self._pid)
+        }
+        # py-spy fails on a stopped process, and blocks for ever on one in state D.
+        if status is None or states & {"T", "t", "D", "Z"} or dump.source != "py-spy":
+            return dump
+        with self._tracing:
+            try:
+                native = {t.tid: t.frames for t in pyspy.dump(self._pid, deadline, native=True)}
+            except pyspy.NoStack as error:
+                self._release()
+                return replace(dump, gaps=(*dump.gaps, f"no native frames: {error}"))
+            finally:
+                self.disturbed_at = time.monotonic()
+        threads = tuple(
+            replace(thread, native_frames=self._sources.annotate(native[thread.tid][:_MOST_FRAMES]))
+            if thread.tid in native
+            else thread
+            for thread in dump.threads
+        )
+        return replace(dump, threads=threads)
+
+    def _release(self) -> None:
+        """A tracer that is killed as it attaches can leave its SIGSTOP behind."""
+        time.sleep(0.05)
+        status = proc.stat(self._pid)
+        if status and status.state == "T":
+            os.kill(self._pid, signal.SIGCONT)
+
+
+def _is_python(pid: int) -> bool:
+    return "python" in proc.link(f"/proc/{pid}/exe") or "libpython" in proc.read(
+        f"/proc/{pid}/maps"
+    )

@@ -1,0 +1,30 @@
+"""Connecting to a coordinator."""
+
+from typing import Any
+
+import grpc
+
+from hangwatch.rpc.watch_pb2_grpc import CoordinatorStub
+
+SECRET_KEY = "hangwatch-secret"
+# A host's stacks: a few hundred threads on each of a few dozen ranks stay well below this.
+MAX_HEARTBEAT_BYTES = 16 << 20
+
+_OPTIONS = [
+    ("grpc.enable_http_proxy", 0),  # clusters set http_proxy for downloads, not for this
+    ("grpc.max_receive_message_length", 256 << 20),
+    # An agent often starts a moment before its coordinator listens.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 2000),
+    # Without pings, a stream over a cut link would be given up only after many minutes.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+
+
+class Connection:
+    def __init__(self, address: str, secret: str) -> None:
+        self.channel = grpc.insecure_channel(address, _OPTIONS)
+        self.stub: Any = CoordinatorStub(self.channel)  # type: ignore[no-untyped-call]
+        self.metadata = ((SECRET_KEY, secret),)
