@@ -1,0 +1,88 @@
+"""The evidence, with what every rule wants to know about it worked out once."""
+
+from functools import cached_property
+
+from hangwatch.diagnosis import graph
+from hangwatch.diagnosis.needs import Needs
+from hangwatch.diagnosis.waits import Wait, wait_of
+from hangwatch.model.evidence import Evidence
+from hangwatch.model.rank import RankState
+
+# A proof needs no timeout. This only keeps the second round from being asked for at every step.
+STALLED_S = 1.0
+
+
+class Case:
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self.ranks = evidence.ranks
+        self.needs = Needs(evidence)
+
+    def awake(self, seconds: float) -> float:
+        """Time during which the whole job was suspended is held against nobody."""
+        limit = self.evidence.awake_for
+        return seconds if limit is None else min(seconds, limit)
+
+    def quiet(self, state: RankState) -> float:
+        return self.awake(state.quiet_for)
+
+    @cached_property
+    def heard(self) -> dict[int, RankState]:
+        silent = self.evidence.silent
+        return {rank: state for rank, state in self.ranks.items() if rank not in silent}
+
+    @cached_property
+    def living(self) -> dict[int, RankState]:
+        return {rank: state for rank, state in self.heard.items() if state.life != "gone"}
+
+    @cached_property
+    def has_stalled_rank(self) -> bool:
+        living = self.living.values()
+        suspended = len(living) > 1 and all(state.life == "stopped" for state in living)
+        return not suspended and any(self.quiet(state) >= STALLED_S for state in living)
+
+    def stood_still(self, state: RankState) -> bool:
+        """In both rounds, and so at the same time as every other rank of which this is true."""
+        return self.evidence.earlier.get(state.rank) == state.marker and state.rank in self.heard
+
+    @cached_property
+    def waits(self) -> dict[int, Wait]:
+        """Of the ranks that have been waiting for a while. A stopped rank waits for nobody."""
+        found = {}
+        for rank, state in self.living.items():
+            if state.life != "stopped" and self.quiet(state) >= STALLED_S:
+                wait = wait_of(state, self.needs)
+                if wait:
+                    found[rank] = wait
+        return found
+
+    @cached_property
+    def left(self) -> frozenset[int]:
+        """Ranks that will certainly do nothing more."""
+        return frozenset(
+            rank
+            for rank, state in self.heard.items()
+            if state.has_left and state.probed and self.stood_still(state) and _is_settled(state)
+        )
+
+    @cached_property
+    def deadlocked(self) -> set[int]:
+        """Ranks that are proven never to move again."""
+        helpless = {
+            rank: wait
+            for rank, wait in self.waits.items()
+            if wait.blocking
+            and not (state := self.ranks[rank]).has_left
+            and state.complete
+            and not state.free_threads
+            and self.stood_still(state)
+        }
+        return graph.deadlocked(helpless, self.left)
+
+
+def _is_settled(state: RankState) -> bool:
+    if state.exit is None or any(operation.kind == "finalize" for operation in state.pending):
+        return True
+    # One that is on its way out will soon be a crash. One that never joined may have been a helper
+    # script, with the real program still to come.
+    return state.exit.age >= 8 or (state.life == "gone" and state.joined)

@@ -1,0 +1,125 @@
+"""rank-stopped, rank-blocked and rank-spinning: a rank is held up by something of its own."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from hangwatch.diagnosis import locate, patience, words
+from hangwatch.diagnosis.case import Case
+from hangwatch.diagnosis.causes import unknown
+from hangwatch.diagnosis.verdicts import judged, verdict, waiting_for
+from hangwatch.durations import format_duration
+from hangwatch.model.rank import RankState
+from hangwatch.model.stack import Blocker, Thread
+from hangwatch.model.verdict import Cause, Culprit, Verdict
+
+_ADVICE = {
+    "lock": "find who should release or set it: the bundle has every thread's stack.",
+    "pipe": "see why the other end of the pipe neither writes nor reads.",
+    "child": "see why the child does not end, and give the call a timeout.",
+    "terminal": "remove the input() or breakpoint(), or see that the job's output is being read.",
+    "socket": "check the server at the other end, and give the call a timeout.",
+    "sleep": "see what it is retrying or waiting for. If this pause is normal, raise --timeout.",
+    "file": "check that this file system or device answers on that host.",
+    "flush": "check that this file system answers on that host, and is not full.",
+}
+
+
+def explain(case: Case, states: Sequence[RankState]) -> Verdict:
+    by_cause: dict[Cause, list[RankState]] = {}
+    for state in states:
+        by_cause.setdefault(_cause(case, state), []).append(state)
+    # Ranks that look busy may only be spinning, unseen, for the one that is stopped or blocked.
+    order: tuple[Cause, ...] = ("rank-stopped", "rank-blocked", "rank-spinning", "unknown")
+    cause = next(cause for cause in order if cause in by_cause)
+    states = sorted(by_cause[cause], key=lambda state: state.rank)
+    ranks, first = [state.rank for state in states], states[0]
+    if cause == "unknown":
+        return unknown.explain(case, f"{words.verb(ranks, 'is', 'are')} still {words.work(first)}")
+
+    busy = cause == "rank-spinning"
+    trails = [locate.trail(state, case.evidence.dumps.get(state.rank), busy) for state in states]
+    culprits = [_culprit(case, state, t, cause) for state, t in zip(states, trails, strict=True)]
+    where = words.in_phase(culprits[0].phase, first.module)
+    if cause == "rank-stopped":
+        summary = f"{words.verb(ranks, 'is', 'are')} stopped by {first.stopped_by}{where}"
+        advice = f"on {first.host}, `kill -CONT {first.pid}` lets it go on."
+        if first.stopped_by != "a signal":
+            advice = f"detach the debugger or thaw the cgroup on {first.host}."
+    elif busy:
+        summary = f"{words.verb(ranks, 'is', 'are')} busy and getting nowhere{where}"
+        advice = "look for a loop that cannot end. If this work is normal, raise --timeout."
+    else:
+        summary = f"{words.verb(ranks, 'is', 'are')} blocked{where}"
+        summary += f", {_waiting(case, first, trails[0])}"
+        advice = _advice(case, first, _blocker(first, trails[0]))
+    summary += waiting_for(case, ranks)
+    if failure := first.thread_failure:
+        summary += f". Its thread {failure.thread} had died of {failure.text}"
+        advice = f"fix the exception in thread {failure.thread}: the rank may be waiting for it."
+    return verdict(case, cause, judged(case, ranks), summary, advice, culprits)
+
+
+def _cause(case: Case, state: RankState) -> Cause:
+    if state.life == "stopped":
+        return "rank-stopped"
+    activity = state.activity
+    running = activity is not None and activity.blocker.kind == "running"
+    if patience.is_idle(case, state) and not running:
+        return "rank-blocked"
+    # Under the user's own limit a rank is stalled, busy or not. Otherwise work is no fault.
+    limited = not case.evidence.hurried and patience.fixed_limit(case, state) is not None
+    if activity and activity.frozen_for < case.quiet(state) / 3 and not limited:
+        return "unknown"
+    return "rank-spinning"
+
+
+def _blocker(state: RankState, trail: Sequence[Thread]) -> Blocker | None:
+    own = state.activity.blocker if state.activity else None
+    return trail[-1].blocker or own if trail else own
+
+
+def _rank_of(case: Case, state: RankState, on: Blocker) -> int | None:
+    holder = (state.host, on.holder and on.holder.pid)
+    return next((r for r, other in case.ranks.items() if (other.host, other.pid) == holder), None)
+
+
+def _waiting(case: Case, state: RankState, trail: Sequence[Thread]) -> str:
+    on = _blocker(state, trail)
+    text = words.blocker(on)
+    if on and on.holder and on.kind == "pipe" and on.holder.pid == state.pid and len(trail) < 2:
+        text = words.blocker(replace(on, holder=None)) + " that no other process has open"
+    elif on and on.kind == "file-lock" and (holder := _rank_of(case, state, on)) is not None:
+        text += f", which is rank {holder}"
+    return f"waiting for {_name(state, trail[-1])}, which is {text}" if len(trail) > 1 else text
+
+
+def _name(state: RankState, thread: Thread) -> str:
+    if thread.pid == state.pid:
+        return f"its thread {thread.name}"
+    return f"its child process {thread.pid}" + ("" if thread.frames else f" ({thread.name})")
+
+
+def _advice(case: Case, state: RankState, on: Blocker | None) -> str:
+    if on and on.kind == "file-lock":
+        if on.holder is None:
+            return "find who has that lock: it may be a process on another host."
+        if (holder := _rank_of(case, state, on)) is not None:
+            return f"see why rank {holder} keeps the lock while others need it."
+        return f"see why pid {on.holder.pid} on {state.host} keeps the lock: is it left over?"
+    return _ADVICE.get(on.kind if on else "", "the bundle has its native stack.")
+
+
+def _culprit(case: Case, state: RankState, trail: Sequence[Thread], cause: Cause) -> Culprit:
+    quiet = format_duration(case.quiet(state))
+    within = f" in {_name(state, trail[-1])}" if len(trail) > 1 else ""
+    if cause == "rank-stopped":
+        doing = f"stopped, silent for {quiet}"
+    elif cause == "rank-spinning":
+        doing = f"{words.work(state)}{within}, with no progress for {quiet}"
+    else:
+        doing = f"blocked{within}, silent for {quiet}"
+    frame = locate.frame_of(trail) or next(
+        (o.site for o in state.pending if o.mode == "blocking"), None
+    )
+    return Culprit(state.rank, state.host, state.pid, locate.phase_of(state, trail), frame, doing)

@@ -1,0 +1,135 @@
+"""Follows a stuck rank into the thread or child process that is really stuck."""
+
+from collections.abc import Sequence
+
+from hangwatch.model.rank import RankState
+from hangwatch.model.stack import Dump, Frame, Thread, innermost_user_frame
+
+# Library functions whose whole purpose is to wait for another thread or process.
+_AWAITS_WORKER = {"join", "_shutdown", "result", "as_completed", "_wait_for_tstate_lock"}
+_WORKER_LIBRARIES = ("/multiprocessing/", "/concurrent/", "/subprocess.py", "/data/dataloader.py")
+_HARD_BLOCKERS = ("pipe", "file", "flush", "file-lock", "child", "terminal", "signal")
+
+
+def own_frames(thread: Thread) -> Sequence[Frame]:
+    """A forked child's stack ends in its parent's frames, which say nothing about the child."""
+    for at, frame in enumerate(thread.frames):
+        if frame.function == "_bootstrap" and "/multiprocessing/" in frame.file:
+            return thread.frames[:at]
+    return thread.frames
+
+
+def _library_frames(thread: Thread) -> Sequence[Frame]:
+    """Those that the innermost line of the user's code has called."""
+    frames = own_frames(thread)
+    return frames[: next((at for at, f in enumerate(frames) if f.is_users), len(frames))]
+
+
+def _in_queue(thread: Thread) -> bool:
+    return any(
+        frame.file.endswith(("/queue.py", "/queues.py")) for frame in _library_frames(thread)
+    )
+
+
+def _awaits_worker(thread: Thread) -> bool:
+    return _in_queue(thread) or any(
+        frame.function in _AWAITS_WORKER or any(part in frame.file for part in _WORKER_LIBRARIES)
+        for frame in _library_frames(thread)
+    )
+
+
+def awaits_worker(dump: Dump | None) -> bool:
+    """Whether the main thread is in a call that waits for another thread or process."""
+    return dump is not None and any(map(_awaits_worker, dump.threads[:1]))
+
+
+def _suspicion(thread: Thread, busy: bool) -> int:
+    """How well the thread's own state explains the stall."""
+    kind = thread.blocker.kind if thread.blocker else "unknown"
+    if kind == "running":
+        return 4 if busy else 1
+    if _in_queue(thread):
+        return 0  # it waits for work, or for room
+    if kind in _HARD_BLOCKERS:
+        return 3
+    return 2 if kind == "lock" and thread.blocker and not thread.blocker.timed else 1
+
+
+def _next(
+    thread: Thread, dump: Dump, seen: list[Thread], busy: bool, engine: bool
+) -> Thread | None:
+    on = thread.blocker
+    others = [other for other in dump.threads if not any(other is old for old in seen)]
+    if on is not None and on.kind == "running" and not engine:
+        return None
+    workers = [other for other in others if innermost_user_frame(own_frames(other))]
+    holder = None
+    if on is not None and on.holder and on.holder.pid != thread.pid:
+        holder = next((o for o in others if o.pid == on.holder.pid and o.is_main), None)
+        # A pool's result pipe has the same other end in every worker.
+        if holder and (not holder.frames or not _awaits_worker(thread) or on.kind == "child"):
+            return holder
+    if engine or _awaits_worker(thread) or (on is not None and on.kind == "child"):
+        least = 1
+    elif on is not None and on.kind == "lock":
+        # Any thread could have the lock, so only one that is stuck in its own right is believed.
+        least, workers = 3, [other for other in workers if other.pid == thread.pid]
+    else:
+        return None
+    best = max(workers, key=lambda other: _suspicion(other, busy), default=None)
+    return best if best and _suspicion(best, busy) >= least else None
+
+
+def trail(state: RankState, dump: Dump | None, busy: bool = False) -> list[Thread]:
+    """The main thread, then each that the one before waits for."""
+    if dump is None or not dump.threads:
+        return []
+    found = [dump.threads[0]]
+    engine = any(operation.kind == "local" for operation in state.pending)
+    while following := _next(found[-1], dump, found, busy, engine and len(found) == 1):
+        found.append(following)
+    return found
+
+
+def frame_of(threads: Sequence[Thread]) -> Frame | None:
+    """The user's innermost line in the last thread of a trail that has one."""
+    for thread in reversed(threads):
+        if frame := innermost_user_frame(own_frames(thread)):
+            return frame
+    # The whole program may be an installed package.
+    frames = [frame for thread in threads[:1] for frame in thread.frames]
+    installed = (f for f in frames if "-packages/" in f.file and "/hangwatch/" not in f.file)
+    return next(installed, None)
+
+
+def in_callback(state: RankState, dump: Dump | None) -> bool:
+    """The rank is inside an operation, but in the user's own code: a reduction, or a __del__."""
+    frames = dump.threads[0].frames if dump and dump.threads and not dump.age else ()
+    if state.exit and state.exit.orderly:
+        return innermost_user_frame(frames) is not None
+    wrapper = next((at for at, f in enumerate(frames) if "/hangwatch/probe/" in f.file), 0)
+    return innermost_user_frame(frames[:wrapper]) is not None
+
+
+def phase_of(state: RankState, threads: Sequence[Thread] = ()) -> str | None:
+    # An engine runs the work on a thread of its own, long after the main thread has moved on.
+    if len(threads) > 1 and threads[-1].pid == state.pid:
+        for frame in own_frames(threads[-1]):
+            if frame.function in ("forward", "backward"):
+                return frame.function
+    for operation in state.pending:
+        if operation.kind == "local" and operation.phase:
+            return operation.phase
+    if state.phase:
+        return state.phase
+    functions = {frame.function for thread in threads[:1] for frame in thread.frames}
+    if state.has_left or "_shutdown" in functions:
+        return "shutdown"
+    began = state.progress.steps or any(o.kind != "init" for o in state.pending + state.recent)
+    if state.probed and not began:
+        return "startup" if state.size > 1 else None
+    return (
+        "communication"
+        if any(o.mode == "blocking" and o.in_main_thread for o in state.pending)
+        else None
+    )

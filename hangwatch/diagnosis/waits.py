@@ -1,0 +1,66 @@
+"""Whether a rank is waiting for others, and in what."""
+
+from typing import NamedTuple
+
+from hangwatch.diagnosis.needs import Need, Needs
+from hangwatch.model.operation import Operation
+from hangwatch.model.rank import RankState
+
+_WAITS = ("wait-all", "wait-any")
+
+
+class Wait(NamedTuple):
+    call: Operation  # where the rank stands
+    needs: tuple[Need, ...]
+    every: bool  # all of the needs must be met; otherwise any one
+    blocking: bool  # its main thread can do nothing else meanwhile
+
+    @property
+    def open_needs(self) -> tuple[Need, ...]:
+        """Those that other ranks still have to meet."""
+        found = tuple(need for need in self.needs if need.ranks)
+        # Sends that may have left already are not what holds the rank up, if anything else does.
+        surer = tuple(need for need in found if need.exact or need.operation.kind != "send")
+        return surer or found if self.every else found
+
+    @property
+    def operation(self) -> Operation:
+        """The one to show: what a Wait call waits for, rather than the call."""
+        return next((need.operation for need in self.open_needs or self.needs), self.call)
+
+
+def wait_of(state: RankState, needs: Needs) -> Wait | None:
+    """None for a rank that is busy with its own affairs, or stuck in them."""
+    blocking = [o for o in state.pending if o.mode == "blocking" and o.kind != "local"]
+    # Calls can nest, through a callback or a signal handler, and it is the innermost that waits.
+    if own := [operation for operation in blocking if operation.in_main_thread]:
+        return _inside(state, own[-1], needs, blocking=state.probed)
+
+    if queued := [operation for operation in state.pending if operation.mode == "queued"]:
+        wait = Wait(
+            queued[0], tuple(needs.of(state, o) for o in queued), every=True, blocking=False
+        )
+        # If the others have done their part, then it is this rank's own engine that holds it up.
+        if wait.open_needs or not any(operation.kind == "local" for operation in state.pending):
+            return wait
+
+    if state.polling:
+        polled = [operation for operation in state.pending if operation.mode == "async"]
+        polled = polled or [Operation(0, "a polling loop", "external")]
+        wait = Wait(
+            polled[0], tuple(needs.of(state, o) for o in polled), every=False, blocking=False
+        )
+        return wait if wait.open_needs else None
+
+    main_is_idle = state.activity is not None and state.activity.blocker.kind == "lock"
+    if blocking and main_is_idle:
+        return _inside(state, blocking[-1], needs, blocking=False)
+    return None
+
+
+def _inside(state: RankState, call: Operation, needs: Needs, blocking: bool) -> Wait:
+    if call.kind not in _WAITS:
+        return Wait(call, (needs.of(state, call),), every=True, blocking=blocking)
+    parts = [operation for operation in state.pending if operation.awaited_by == call.index]
+    found = tuple(needs.of(state, part) for part in parts or [call])
+    return Wait(call, found, every=call.kind == "wait-all", blocking=blocking)

@@ -1,0 +1,104 @@
+"""Operations, blockers and amounts, as they appear in a verdict."""
+
+from collections.abc import Collection
+
+from hangwatch.durations import format_duration
+from hangwatch.model.operation import ANY, SEQUENCED, Operation
+from hangwatch.model.ranges import name_ranks
+from hangwatch.model.rank import RankState
+from hangwatch.model.stack import Blocker
+
+_PHASES = {
+    "startup": "at start-up",
+    "data": "while loading data",
+    "forward": "in the forward pass",
+    "backward": "in the backward pass",
+    "optimizer": "in the optimizer step",
+    "communication": "while communicating",
+    "shutdown": "at exit",
+}
+
+
+def size(nbytes: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if nbytes >= 10 * scale:
+            return f"{nbytes / scale:,.0f} {unit}"
+        if nbytes >= scale and unit != "kB":
+            return f"{nbytes / scale:.1f} {unit}"
+    return f"{nbytes:,.0f} bytes"
+
+
+def verb(ranks: Collection[int], one: str, many: str) -> str:
+    """`rank 5 is`, or `ranks 5-6 are`."""
+    return f"{name_ranks(ranks)} {one if len(ranks) == 1 else many}"
+
+
+def them(ranks: Collection[int]) -> str:
+    return "it" if len(ranks) == 1 else "them"
+
+
+def in_phase(phase: str | None, module: str = "") -> str:
+    if phase is None:
+        return ""
+    text = _PHASES.get(phase, f'in section "{phase}"')
+    return f" {text} of {module}" if module and phase == "forward" else f" {text}"
+
+
+def operation(op: Operation, state: RankState, with_peer: bool = True) -> str:
+    """`Allreduce #48,113 on COMM_WORLD`, or `recv from rank 1 with tag 7 on COMM_WORLD`."""
+    text = op.name
+    if op.label:
+        text += f' of "{op.label}"'
+    if op.kind in SEQUENCED and op.kind != "init":
+        text += f" #{op.seq:,}"
+    if op.kind in ("send", "receive") and with_peer:
+        text += " to " if op.kind == "send" else " from "
+        text += "any rank" if op.peer == ANY else f"rank {op.peer}"
+        text += "" if op.tag == ANY else f" with tag {op.tag}"
+    comm = state.communicator(op.comm)
+    return f"{text} on {comm.name}" if comm and comm.name and op.kind != "finalize" else text
+
+
+def payload(op: Operation) -> str:
+    """`shape (4, 8), float32`, or as much of that as is known."""
+    amount = f"shape {op.shape}" if op.shape else size(op.nbytes) if op.nbytes != ANY else ""
+    return ", ".join(part for part in (amount, op.dtype) if part)
+
+
+def blocker(on: Blocker | None) -> str:
+    if on is None:
+        return "waiting"
+    who = f"pid {on.holder.pid} ({on.holder.name})" if on.holder else ""
+    named_pipe = f"the pipe {on.target}" if on.target and on.target[:5] != "pipe:" else "a pipe"
+    return {
+        "running": "running",
+        "lock": "waiting for a lock, queue, event or thread",
+        "file-lock": f"waiting for a lock on {on.target or 'a file'}" + (who and f" held by {who}"),
+        "pipe": f"waiting on {named_pipe}" + (who and f" whose other end is in {who}"),
+        "child": f"waiting for its child process {who}".rstrip(),
+        "terminal": f"waiting on the terminal ({on.target})",
+        "socket": f"waiting on a socket ({on.target})" if on.target else "waiting on a socket",
+        "sleep": "sleeping",
+        "file": f"waiting to read {on.target}" if on.target else "waiting for a disk or device",
+        "flush": f"waiting to write {on.target or 'a file'}",
+        "signal": "waiting for a signal",
+        "unknown": "waiting in the kernel",
+    }[on.kind]
+
+
+def work(state: RankState) -> str:
+    """What a rank that waits for no other is doing, in a few words."""
+    activity = state.activity
+    if state.life == "gone":
+        return "ended"
+    if state.life == "stopped":
+        return f"stopped by {state.stopped_by}"
+    if activity is None:
+        return "making progress"
+    if activity.idle_for >= 1:
+        return f"{blocker(activity.blocker)}, idle for {format_duration(activity.idle_for)}"
+    if max(activity.read_rate, activity.write_rate) >= 1:
+        if activity.write_rate >= activity.read_rate:
+            return f"writing {size(activity.write_rate)}/s"
+        return f"reading {size(activity.read_rate)}/s"
+    return f"computing ({activity.cpu:.0%} CPU)"
