@@ -1,0 +1,60 @@
+"""Gathers the runs and incidents under a path, and diagnoses each again from its evidence."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from hangwatch.bundle.folder import SUMMARY, folders_below
+from hangwatch.bundle.read import NotABundle, read_bundle
+from hangwatch.diagnosis import diagnose, diagnose_hang
+from hangwatch.errors import UserError
+from hangwatch.model.evidence import Evidence
+from hangwatch.model.run import Bundle, Findings, Run
+
+
+def gather(paths: Sequence[Path]) -> Findings:
+    """A file that was named must be readable. In a folder, one bad file does not hide the rest."""
+    runs: dict[str, Run] = {}
+    bundles: dict[tuple[str, int], Bundle] = {}
+    problems: list[str] = []
+    for path in paths:
+        if not path.exists():
+            raise UserError(f"there is no {path}; give a bundle, or a folder with runs below it")
+        is_folder = path.is_dir()
+        for folder in folders_below(path, SUMMARY) if is_folder else ():
+            try:
+                summary = folder.read_summary()
+            except UserError as error:
+                problems.append(str(error))
+                continue
+            runs[summary.run.id] = summary.run
+            for incident in summary.incidents:
+                without = Bundle(summary.run, replace(incident, bundle=None), Evidence(0, {}))
+                bundles.setdefault((summary.run.id, incident.number), without)
+        for file in sorted(path.rglob("*.zip")) if is_folder else [path]:
+            try:
+                bundle = read_bundle(file)
+            except UserError as error:
+                if not is_folder:
+                    raise
+                if not isinstance(error, NotABundle):
+                    problems.append(str(error))
+                continue
+            bundle.incident.bundle = str(file)
+            runs.setdefault(bundle.run.id, bundle.run)
+            bundles[bundle.run.id, bundle.incident.number] = _diagnosed_again(bundle)
+    if not runs:
+        nothing = f"there are no runs or bundles under {paths[0]}; give the --out folder of a run"
+        raise UserError(problems[0] if problems else nothing)
+    ordered = sorted(bundles.values(), key=lambda b: (b.run.started, b.run.id, b.incident.number))
+    return Findings(tuple(runs.values()), tuple(ordered), tuple(problems))
+
+
+def _diagnosed_again(bundle: Bundle) -> Bundle:
+    """So that a later hangwatch can correct the verdict of an earlier one."""
+    stored = bundle.incident.verdict
+    if stored is not None and stored.kind != "slowdown":
+        again = (diagnose_hang if stored.kind == "hang" else diagnose)(bundle.evidence)
+        bundle.incident.verdict = again or stored
+    return bundle

@@ -1,0 +1,127 @@
+"""The JSON report. Scripts depend on these names: add to them, and change none."""
+
+import json
+from typing import Any
+
+from hangwatch.model.rank import RankState
+from hangwatch.model.run import Bundle, Findings, Run
+from hangwatch.model.stack import Dump, Frame
+from hangwatch.model.verdict import Culprit
+from hangwatch.report.stacks import describe_operation, last_operations
+from hangwatch.report.tree import shown_frames
+
+SCHEMA = 1
+
+Document = dict[str, Any]
+
+
+def report_json(findings: Findings) -> str:
+    incidents = [bundle for bundle in findings.bundles if bundle.incident.verdict]
+    snapshots = [bundle for bundle in findings.bundles if not bundle.incident.verdict]
+    document = {
+        "schema": SCHEMA,
+        "runs": [_run(run) for run in findings.runs],
+        "incidents": [incident_document(bundle) for bundle in incidents],
+        "snapshots": [incident_document(bundle) for bundle in snapshots],
+    }
+    return json.dumps(document) + "\n"
+
+
+def _run(run: Run) -> Document:
+    return {
+        "job_id": run.job_id,
+        "ranks_seen": run.ranks_seen,
+        "operations": run.operations,
+        "steps": run.steps,
+        "command": run.command,
+        "started": run.started,
+        "seconds": run.seconds,
+        "status": run.status,
+        "hosts": run.hosts,
+        "warnings": run.warnings,
+    }
+
+
+def incident_document(bundle: Bundle) -> Document:
+    incident, verdict, evidence = bundle.incident, bundle.incident.verdict, bundle.evidence
+    document: Document = {
+        "job_id": incident.job_id,
+        "time": incident.time,
+        "bundle": incident.bundle,
+    }
+    if verdict is not None:
+        document |= {
+            "kind": verdict.kind,
+            "cause": verdict.cause,
+            "confidence": verdict.confidence,
+            "resolved": incident.resolved,
+            "lasted": incident.lasted,
+            "step": verdict.step,
+            "summary": verdict.summary,
+            "next": verdict.next,
+            "notes": [*verdict.notes, *incident.aftermath],
+            "culprits": [_culprit(culprit) for culprit in verdict.culprits],
+        }
+    states = sorted(evidence.ranks.values(), key=lambda state: state.rank)
+    document["ranks"] = [_rank(state, evidence.dumps.get(state.rank)) for state in states]
+    return document
+
+
+def _culprit(culprit: Culprit) -> Document:
+    frame = culprit.frame
+    return {
+        "rank": culprit.rank,
+        "host": culprit.host,
+        "pid": culprit.pid,
+        "phase": culprit.phase,
+        "file": frame and frame.file,
+        "line": frame and frame.line,
+        "function": frame and frame.function,
+        "source": frame and frame.source,
+        "doing": culprit.doing,
+    }
+
+
+def _rank(state: RankState, dump: Dump | None) -> Document:
+    source = dump.source if dump else "none"
+    threads = [
+        {
+            "pid": thread.pid,
+            "name": thread.name,
+            "frames": [_frame(frame) for frame in shown_frames(thread)],
+            "native_frames": [_frame(frame) for frame in thread.native_frames],
+        }
+        for thread in (dump.threads if dump else ())
+    ]
+    end = state.exit
+    # Where a rank died says more than a sample from before, or than no stack at all.
+    last = (end.failure.frames if end.failure else end.frames) if end else ()
+    if last and (source == "none" or (dump and dump.age)):
+        source = "faulthandler" if end and end.signal and not end.failure else "none"
+        threads = [
+            {
+                "pid": state.pid,
+                "name": "MainThread",
+                "frames": [_frame(f) for f in last if "/hangwatch/probe/" not in f.file],
+                "native_frames": [],
+            }
+        ]
+    return {
+        "rank": state.rank,
+        "host": state.host,
+        "pid": state.pid,
+        "state": state.life,
+        "stack_source": source,
+        "threads": threads,
+        "last_operations": [describe_operation(o, state) for o in last_operations(state)],
+    }
+
+
+def _frame(frame: Frame) -> Document:
+    return {
+        "function": frame.function,
+        "qualname": frame.qualname or frame.function,
+        "file": frame.file,
+        "line": frame.line,
+        "source": frame.source,
+    }

@@ -1,0 +1,118 @@
+"""Every rank's stack and last operations, as plain text."""
+
+from collections.abc import Iterable, Iterator
+
+from hangwatch.diagnosis import words
+from hangwatch.model.evidence import Evidence
+from hangwatch.model.operation import Operation
+from hangwatch.model.ranges import format_ranges
+from hangwatch.model.rank import RankState
+from hangwatch.model.stack import Frame
+from hangwatch.report.tree import Node, is_probes, merge
+from hangwatch.terminal import printable
+
+_LAST_OPERATIONS = 5
+_MOST_GROUPS = 32
+
+
+def stacks_text(evidence: Evidence) -> str:
+    lines = (*tree_lines(evidence), *_ending_lines(evidence), *_native_lines(evidence))
+    return "".join(f"{printable(line)}\n" for line in (*lines, *operation_lines(evidence)))
+
+
+def _ranks(ranks: Iterable[int]) -> str:
+    text = format_ranges(ranks)
+    return f"rank {text}" if text.isdecimal() else f"ranks {text}"
+
+
+def _frame_lines(frame: Frame, indent: str) -> Iterator[str]:
+    place = f"{frame.file}:{frame.line}" if frame.line else frame.file
+    yield f"{indent}{frame.qualname or frame.function}" + (place and f"  ({place})")
+    if frame.source:
+        yield f"{indent}    {frame.source}"
+
+
+def tree_lines(evidence: Evidence) -> Iterator[str]:
+    for group, root in merge(evidence.dumps).items():
+        yield f"Stacks of the {group}, innermost call last"
+        # A branch is indented only where ranks part ways.
+        todo: list[tuple[Node, str, bool]] = [(n, "  ", True) for n in reversed(root.branches())]
+        while todo:
+            node, indent, forks = todo.pop()
+            if forks:
+                yield f"{indent}[{_ranks(node.ranks)}]"
+                indent += "  "
+            assert node.frame is not None
+            yield from _frame_lines(node.frame, indent)
+            branches = node.branches()
+            todo += [
+                (n, indent, len(branches) > 1 or n.ranks != node.ranks) for n in reversed(branches)
+            ]
+        yield ""
+    gaps: dict[str, list[int]] = {}
+    for rank, dump in evidence.dumps.items():
+        stale = ("it has ended, and this is its last sample",) if dump.age else ()
+        for gap in dump.gaps + stale:
+            gaps.setdefault(gap, []).append(rank)
+    for gap, ranks in gaps.items():
+        yield from (f"{_ranks(ranks)}: {gap}", "")
+
+
+def _sections(stacks: dict[tuple[str, tuple[Frame, ...]], list[int]]) -> Iterator[str]:
+    for (title, frames), ranks in list(stacks.items())[:_MOST_GROUPS]:
+        yield f"{title} [{_ranks(ranks)}]"
+        for frame in reversed(frames):
+            if not is_probes(frame):
+                yield from _frame_lines(frame, "  ")
+        yield ""
+
+
+def _ending_lines(evidence: Evidence) -> Iterator[str]:
+    stacks: dict[tuple[str, tuple[Frame, ...]], list[int]] = {}
+    for rank, state in evidence.ranks.items():
+        end = state.exit
+        for failure in filter(None, (end.failure if end else None, state.thread_failure)):
+            stacks.setdefault((f"Raised {failure.text}", failure.frames), []).append(rank)
+        if end and end.frames:
+            title = f"Struck by {end.signal}" if end.signal and not end.orderly else "Called exit"
+            stacks.setdefault((title, end.frames), []).append(rank)
+    return _sections(stacks)
+
+
+def _native_lines(evidence: Evidence) -> Iterator[str]:
+    stacks: dict[tuple[str, tuple[Frame, ...]], list[int]] = {}
+    for rank, dump in evidence.dumps.items():
+        for thread in dump.threads:
+            if thread.native_frames:
+                key = (f"Native stack of {thread.name}", thread.native_frames)
+                stacks.setdefault(key, []).append(rank)
+    return _sections(stacks)
+
+
+def describe_operation(operation: Operation, state: RankState) -> str:
+    text = words.operation(operation, state)
+    if details := words.payload(operation):
+        text += f" ({details})"
+    if operation.site:
+        text += f", {operation.site.place}"
+    return text + (": unfinished" if operation.duration is None else ": raised" * operation.failed)
+
+
+def last_operations(state: RankState, count: int = _LAST_OPERATIONS) -> list[Operation]:
+    return sorted(state.recent + state.pending, key=lambda operation: operation.index)[-count:]
+
+
+def operation_lines(evidence: Evidence, most_groups: int = _MOST_GROUPS) -> Iterator[str]:
+    groups: dict[tuple[str, ...], list[int]] = {}
+    for rank, state in evidence.ranks.items():
+        history = tuple(describe_operation(o, state) for o in last_operations(state))
+        groups.setdefault(history, []).append(rank)
+    groups.pop((), None)
+    if groups:
+        yield "Last operations, latest last"
+    ordered = sorted(groups.items(), key=lambda group: (len(group[1]), min(group[1])))
+    for history, ranks in ordered[:most_groups]:
+        yield f"  [{_ranks(ranks)}]"
+        yield from (f"    {line}" for line in history)
+    if len(ordered) > most_groups:
+        yield f"  and {len(ordered) - most_groups:,} more histories"
