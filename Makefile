@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PYTHON
+
+.PHONY: demo test lint test-cluster proto
+
+demo: .venv/.demo
+	$(BIN)/hangwatch demo
+
+test: lint
+	tests/environments.sh
+	$(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	proto/generate.sh build/proto
+	for file in build/proto/*; do diff $$file hangwatch/rpc/ || { echo "run: make proto"; exit 1; }; done
+
+# Needs root: it makes network namespaces, and runs Slurm and Kubernetes inside them.
+test-cluster: .venv/.dev
+	tests/environments.sh torch horovod
+	$(BIN)/pytest -o addopts=--import-mode=importlib tests/cluster
+
+proto:
+	proto/generate.sh
+
+.venv/.%: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@

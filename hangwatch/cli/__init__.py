@@ -1,0 +1,60 @@
+"""The command line: one thin module a command.
+
+Each imports what it needs when it is called, so that `run` starts its job without loading gRPC.
+"""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from hangwatch import __version__
+from hangwatch.cli import agent, coordinator, demo, report, run
+from hangwatch.errors import UserError
+from hangwatch.terminal import say
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(demo.demo)
+# Everything after the command's first word is the job's, even without `--`.
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command()(report.report)
+app.command()(coordinator.coordinator)
+app.command()(agent.agent)
+for _name in ("attach", "status", "dump", "doctor", "inject", "install"):
+    if os.path.exists(os.path.join(os.path.dirname(__file__), f"{_name}.py")):
+        app.command()(getattr(__import__(f"hangwatch.cli.{_name}", fromlist=[_name]), _name))
+
+
+@app.callback(invoke_without_command=True)
+def _hangwatch(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Says which rank of a distributed training job hangs, on which line, and why."""
+    if version or context.invoked_subcommand is None:
+        print(f"hangwatch {__version__}" if version else context.get_help())
+        raise typer.Exit()
+
+
+def main() -> None:
+    try:
+        sys.exit(app(prog_name="hangwatch", standalone_mode=False))
+    except UserError as error:
+        say(str(error))
+        sys.exit(error.status)
+    except (typer.Abort, KeyboardInterrupt):
+        sys.exit(130)
+    except BrokenPipeError:  # as under `| head`
+        os._exit(141)
+    except Exception as error:
+        # Typer's usage errors have no public base class in all the versions that we support.
+        if not hasattr(error, "format_message"):
+            raise
+        say(f"{error.format_message().rstrip('.')}; see --help")
+        sys.exit(UserError.status)

@@ -1,0 +1,1 @@
+"""One a job: gathers heartbeats, asks for a diagnosis, and sees each incident through."""

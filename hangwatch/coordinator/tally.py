@@ -1,0 +1,75 @@
+"""The run as a whole: what its summary says, and its first line on stderr."""
+
+import time
+from collections.abc import Iterable
+from datetime import datetime, timezone
+
+from msgspec.structs import replace
+
+from hangwatch.coordinator.world import World
+from hangwatch.diagnosis.patience import has_progressed
+from hangwatch.model.run import TIME_FORMAT, Run
+from hangwatch.terminal import say
+
+_STRAGGLERS_S = 5.0  # before saying that not all ranks have been seen
+_SOLO_S = 2.0  # a lone Python may yet turn out to be a launcher
+
+
+class Tally:
+    def __init__(self, run: Run) -> None:
+        self._past = run  # with the counts of worlds that have been forgotten
+        self._past_loners = 0
+        started = datetime.strptime(run.started, TIME_FORMAT).replace(tzinfo=timezone.utc)
+        self._began = time.monotonic() - max(0.0, time.time() - started.timestamp() - 0.5)
+        self.status: int | None = None
+        self._warnings: dict[str, None] = {}
+        self._first_seen: float | None = None
+        self._said = ""
+        self._announced_size = 0
+
+    def forget(self, world: World) -> None:
+        self._past, self._past_loners = self._counted([world])
+
+    def run(self, worlds: Iterable[World]) -> Run:
+        run, loners = self._counted(worlds)
+        return replace(
+            run,
+            ranks_seen=run.ranks_seen if run.ranks_seen > 1 else max(run.ranks_seen, loners),
+            seconds=round(time.monotonic() - self._began, 1),
+            status=self.status,
+            warnings=tuple(self._warnings),
+        )
+
+    def _counted(self, worlds: Iterable[World]) -> tuple[Run, int]:
+        """Also the number of single processes that trained, each of which counts as a rank."""
+        run, loners = replace(self._past), self._past_loners
+        for world in worlds:
+            states = world.states.values()
+            run.ranks_seen = max(run.ranks_seen, len(states))
+            run.operations += sum(state.progress.operations for state in states)
+            run.steps = max([run.steps, *(state.progress.steps for state in states)])
+            run.hosts = tuple(sorted({*run.hosts, *(state.host for state in states)}))
+            loners += world.size == 1 and any(map(has_progressed, states))
+        return run, loners
+
+    def announce(self, worlds: list[World], now: float, at_once: bool = False) -> None:
+        world = max((w for w in worlds if w.states), key=lambda w: w.size, default=None)
+        if world is None:
+            return
+        self._first_seen = self._first_seen or now
+        waited = float("inf") if at_once else now - self._first_seen
+        seen, states = len(world.states), world.states.values()
+        if self._said != "watching" or world.size > self._announced_size:
+            hosts = len({state.host for state in states})
+            where = f"on {hosts:,} host{'s' * (hosts != 1)}"
+            if seen == world.size and (seen > 1 or waited >= _SOLO_S):
+                self._said, self._announced_size = "watching", world.size
+                say(f"watching {seen:,}/{world.size:,} rank{'s' * (seen != 1)} {where}")
+            elif seen < world.size and waited >= _STRAGGLERS_S and not self._said:
+                self._said = "seeing"
+                say(f"seeing {seen:,} of {world.size:,} ranks, {where}")
+        if self._said:
+            for warning in {w for each in worlds for s in each.states.values() for w in s.warnings}:
+                if warning not in self._warnings:
+                    self._warnings[warning] = None
+                    say(warning)

@@ -1,0 +1,32 @@
+"""The environment that brings the probe into a job."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import hangwatch
+from hangwatch.probe.settings import FORWARDED_VARIABLE, VARIABLE, Settings
+
+_PACKAGE = Path(hangwatch.__file__).resolve().parent
+SITE = str(_PACKAGE / "probe" / "site")
+
+
+def own_command(*arguments: str) -> list[str]:
+    """A folder, then a command that runs this very hangwatch when it is started from there.
+
+    `-E`, since on other hosts it inherits the job's PYTHONPATH and PYTHONHOME.
+    """
+    return [str(_PACKAGE.parent), sys.executable, "-E", "-m", "hangwatch", *arguments]
+
+
+def unwatched(env: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: value for name, value in env.items() if name not in (VARIABLE, FORWARDED_VARIABLE)
+    }
+
+
+def watched(env: Mapping[str, str], settings: Settings) -> dict[str, str]:
+    path = os.pathsep.join(filter(None, (SITE, env.get("PYTHONPATH"))))
+    value = settings.encode()
+    return {**env, "PYTHONPATH": path, VARIABLE: value, FORWARDED_VARIABLE: value}

@@ -1,0 +1,72 @@
+"""Reads a launcher's command line, and puts a shim before each program where one is needed.
+
+Most jobs need none: ranks on this host inherit our environment. But a launcher's own options can
+replace PYTHONPATH, and Open MPI does not send it to other hosts.
+"""
+
+import os
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+
+from hangwatch.launch.environment import SITE
+
+_MPI_LAUNCHERS = ("mpirun", "mpiexec", "orterun", "prterun")
+# Options of Open MPI and MPICH, without their dashes, by how many values follow.
+_ONE_VALUE = """
+    n np c N npernode npersocket ppn H host hosts hostfile machinefile default-hostfile f x wd wdir
+    path prefix map-by rank-by bind-to membind cpu-set cpu-list cpus-per-proc cpus-per-rank rf
+    rankfile output-filename output stdin timeout tune am launch-agent genvlist envlist iface
+    launcher launcher-exec bootstrap rmk display runtime-options outfile-pattern errfile-pattern
+"""
+_VALUES = dict.fromkeys(_ONE_VALUE.split(), 1) | dict.fromkeys(
+    ("mca", "gmca", "prtemca", "pmixmca", "omca", "genv", "env"), 2
+)
+
+
+def is_mpi_launcher(command: Sequence[str]) -> bool:
+    return os.path.basename(command[0]).partition(".")[0] in _MPI_LAUNCHERS
+
+
+def program_positions(command: Sequence[str]) -> list[int]:
+    """Where each program of an MPMD line begins. Empty if any part of the line is in doubt."""
+    positions = []
+    at = 1
+    while at < len(command):
+        word = command[at]
+        if word.startswith("-"):
+            values = _VALUES.get(word.lstrip("-"), 0)
+            if values == 2 and "=" in "".join(command[at + 1 : at + 2]):  # -genv NAME=value
+                values = 1
+            at += 1 + values
+        elif shutil.which(word):
+            positions.append(at)
+            at = command.index(":", at) + 1 if ":" in command[at:] else len(command)
+        else:  # the value of an option that we do not know, or a program that only others have
+            return []
+    return positions
+
+
+def shim(env: Mapping[str, str]) -> list[str]:
+    """Puts the probe on whatever PYTHONPATH the rank turns out to have, and becomes the program.
+
+    It is spelt out in full, so that it does no harm on a host where hangwatch is not installed.
+    """
+    script = (
+        f"site={shlex.quote(SITE)}; "
+        'case ":$PYTHONPATH:" in *":$site:"*) ;; '
+        '*) export PYTHONPATH="$site${PYTHONPATH:+:$PYTHONPATH}" ;; esac; '
+        'exec "$@"'
+    )
+    # dash drops the variables that hold bash's exported functions, such as `module`.
+    shell = "/bin/bash" if any(name.startswith("BASH_FUNC_") for name in env) else "/bin/sh"
+    return [shell, "-c", script, "hangwatch"]
+
+
+def adapted(command: Sequence[str], env: Mapping[str, str]) -> list[str]:
+    words = list(command)
+    positions = program_positions(command) if is_mpi_launcher(command) else []
+    if positions and any("PYTHONPATH" in word for word in command[: positions[-1]]):
+        for at in reversed(positions):
+            words[at:at] = shim(env)
+    return words

@@ -1,0 +1,79 @@
+"""Starting processes, and leaving none behind."""
+
+import ctypes
+import os
+import signal
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+
+import psutil
+
+from hangwatch.errors import UserError
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class CannotStart(UserError):
+    def __init__(self, program: str, error: OSError) -> None:
+        missing = isinstance(error, FileNotFoundError)
+        why = "no such command" if missing else str(error.strerror).lower()
+        fix = "check its spelling, and PATH" if missing else "it must be an executable program"
+        super().__init__(f"cannot run {program}: {why}; {fix}")
+        self.status = 127 if missing else 126  # as a shell has them
+
+
+def adopt_orphans() -> None:
+    """Ranks whose launcher dies become our children, and not init's, so we can still end them."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def start_job(command: Sequence[str], env: Mapping[str, str], mask: Collection[int]) -> int:
+    """In our own process group and with our descriptors, just as if the shell had started it."""
+    try:
+        return os.posix_spawnp(
+            command[0],
+            list(command),
+            env,
+            setsigmask=mask,
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these for itself
+        )
+    except OSError as error:
+        raise CannotStart(command[0], error) from None
+
+
+def job_processes(spared: Collection[int]) -> list[psutil.Process]:
+    """All our descendants, but for the `spared` and theirs."""
+    found = []
+    for child in psutil.Process().children():
+        if child.pid not in spared:
+            with suppress(psutil.Error):
+                found += [child, *child.children(recursive=True)]
+    return found
+
+
+def signal_all(processes: Sequence[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def sweep(spared: Collection[int], grace: float) -> None:
+    """End what is left of the job."""
+
+    def left() -> list[psutil.Process]:
+        alive = []
+        for process in job_processes(spared):
+            with suppress(psutil.Error):
+                if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
+                    alive.append(process)
+        return alive
+
+    signal_all(left(), signal.SIGTERM)
+    signal_all(left(), signal.SIGCONT)
+    deadline = time.monotonic() + grace
+    # One in state D cannot be killed, and is not waited for long.
+    while (processes := left()) and time.monotonic() < deadline + 2:
+        if time.monotonic() >= deadline:
+            signal_all(processes, signal.SIGKILL)
+        time.sleep(0.05)
