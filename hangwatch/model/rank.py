@@ -6,6 +6,7 @@ from msgspec import field
 
 from hangwatch.model.base import Record
 from hangwatch.model.operation import Communicator, Operation
+from hangwatch.model.profile import Profile
 from hangwatch.model.stack import Blocker, Frame
 
 Life = Literal[
@@ -61,7 +62,13 @@ class Progress(Record):
     operations: int = 0
     steps: int = 0
     samples: int = 0
-    phase_seconds: dict[str, float] = {}
+    phase_seconds: dict[str, float] = {}  # of the main thread
+    seconds: float = 0.0  # for which the rank has been watched
+    nbytes: int = 0  # that its operations carried
+    cpu: float = 0.0  # of all its threads, in seconds
+    running: float = 0.0  # of the main thread alone
+    queued: float = 0.0  # in which the main thread waited for a core
+    collecting: float = 0.0  # in the garbage collector
 
 
 class RankState(Record):
@@ -76,6 +83,8 @@ class RankState(Record):
     marker: int = 0  # changes whenever the rank makes progress
     quiet_for: float = 0.0  # since the marker changed
     progress: Progress = field(default_factory=Progress)
+    loop: str = ""  # the line whose calls count as steps, in a job that marks none
+    profile: Profile | None = None  # for a few heartbeats after it was taken
     phase: str | None = None
     module: str = ""  # whose forward pass is running
     section_timeout: float = 0.0

@@ -4,6 +4,7 @@ from datetime import datetime, timezone
 
 from hangwatch.model.base import Record
 from hangwatch.model.evidence import Evidence
+from hangwatch.model.speed import Speed
 from hangwatch.model.verdict import Verdict
 
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
@@ -30,6 +31,8 @@ class Incident(Record):
     resolved: bool = False
     lasted: float | None = None  # from the job's last progress until it moved again, or ended
     aftermath: tuple[str, ...] = ()  # what happened while it was open
+    began: float | None = None  # in seconds into the run; earlier than it was reported
+    lost: float | None = None  # the seconds that it has cost the job
 
 
 class Run(Record):
@@ -44,6 +47,7 @@ class Run(Record):
     steps: int = 0
     hosts: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    speed: Speed | None = None  # None until the job has made some steps
 
 
 class Summary(Record):

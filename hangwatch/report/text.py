@@ -8,6 +8,7 @@ from hangwatch.model.run import Bundle, Findings, Incident, Run
 from hangwatch.model.stack import Frame
 from hangwatch.model.verdict import Culprit, Verdict
 from hangwatch.report.stacks import operation_lines, tree_lines
+from hangwatch.report.summary import summary_lines
 from hangwatch.terminal import printable
 
 _MOST_CULPRITS = 4  # groups of them
@@ -104,6 +105,7 @@ def _report_lines(findings: Findings) -> Iterator[str]:
             yield ""
         yield f"Job {run.job_id}, started {run.started}: {' '.join(run.command)}"
         yield f"  {run_line(run)}" + ("" if bundles else "; no incident")
+        yield from summary_lines(run, [bundle.incident for bundle in bundles])
         yield from (f"  Warning: {warning}" for warning in run.warnings)
         yield ""
 

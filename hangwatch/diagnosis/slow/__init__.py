@@ -1,0 +1,1 @@
+"""Whether a job has lost speed, and where its time goes."""

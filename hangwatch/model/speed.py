@@ -1,0 +1,35 @@
+"""How fast a job goes, and where its time goes."""
+
+from msgspec import field
+
+from hangwatch.model.base import Record
+from hangwatch.model.profile import HotLine
+from hangwatch.model.rank import Progress
+from hangwatch.model.verdict import Cause
+
+
+class Shares(Record):
+    """Ranks that spend their time alike."""
+
+    ranks: str  # as ranges
+    phases: dict[str, float]  # largest first; they add up to 1
+    cpu: float = 0.0  # in cores, for each rank
+    queued: float = 0.0  # the share of the time in which the main thread waited for a core
+
+
+class Speed(Record):
+    """The part of a run's summary that is about its steps."""
+
+    # Point i is the mean over `every` seconds, from `began + i * every` seconds into the run.
+    # A long run gets longer points, not more of them.
+    steps_per_second: tuple[float, ...] = ()
+    began: float = 0.0
+    every: float = 0.0
+    step: float = 0.0  # the seconds that one usually takes
+    samples_per_step: float = 0.0  # of all ranks together; 0 if the job does not count them
+    usual: Progress = field(default_factory=Progress)  # of the mean rank, at the usual speed
+    shares: tuple[Shares, ...] = ()
+    hottest: tuple[HotLine, ...] = ()  # hottest first
+    bottleneck: str = ""  # one sentence
+    bound: Cause | None = None  # the same as a cause, if it is one
+    advice: str = ""
