@@ -1,50 +1,119 @@
 """Merges the stacks of all ranks into one tree, so that a thousand ranks read like four."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from hangwatch.model.rank import RankState
 from hangwatch.model.stack import Dump, Frame, Thread
 
 MAIN_THREADS = "main thread"
 OTHER_THREADS = "other threads"
 CHILDREN = "child processes"
 
+Stack = tuple[Frame, ...]  # innermost first
+Stacks = dict[Stack, set[int]]  # with the ranks that have each
+
 
 @dataclass
 class Node:
     frame: Frame | None  # None at a root
-    ranks: set[int] = field(default_factory=set)
-    children: dict[Frame, "Node"] = field(default_factory=dict)
+    ranks: set[int]
+    children: list["Node"] = field(default_factory=list)
 
     def branches(self) -> list["Node"]:
         """The few ranks that differ come first."""
-        return sorted(self.children.values(), key=lambda node: (len(node.ranks), min(node.ranks)))
+        return sorted(self.children, key=lambda node: (len(node.ranks), min(node.ranks)))
 
 
 def is_probes(frame: Frame) -> bool:
     return "/hangwatch/probe/" in frame.file
 
 
-def shown_frames(thread: Thread) -> tuple[Frame, ...]:
+def shown_frames(thread: Thread) -> Stack:
     """Innermost first, without hangwatch's own wrappers."""
-    return tuple(frame for frame in thread.frames if not is_probes(frame))
+    return _shown(thread.frames)
+
+
+def _shown(frames: Stack) -> Stack:
+    return tuple(frame for frame in frames if not is_probes(frame))
+
+
+def _alike(found: Iterable[tuple[str, Stack, int]]) -> dict[str, Stacks]:
+    # In a bundle, ranks with equal stacks share one tuple. Hashing it for each would take seconds.
+    shared: dict[tuple[str, int], tuple[Stack, set[int]]] = {}
+    for title, frames, rank in found:
+        shared.setdefault((title, id(frames)), (frames, set()))[1].add(rank)
+    titled: dict[str, Stacks] = {}
+    for (title, _), (frames, ranks) in shared.items():
+        titled.setdefault(title, {}).setdefault(_shown(frames), set()).update(ranks)
+    return titled
+
+
+def thread_stacks(dumps: dict[int, Dump]) -> dict[str, Stacks]:
+    """Of main threads, other threads and children."""
+
+    def found() -> Iterator[tuple[str, Stack, int]]:
+        for rank, dump in dumps.items():
+            for at, thread in enumerate(dump.threads):
+                own = thread.pid not in dump.parents
+                group = MAIN_THREADS if at == 0 else OTHER_THREADS if own else CHILDREN
+                if thread.frames or not own:
+                    yield group, thread.frames or (Frame(thread.name, "", 0, native=True),), rank
+
+    alike = _alike(found())
+    return {g: alike[g] for g in (MAIN_THREADS, OTHER_THREADS, CHILDREN) if g in alike}
+
+
+def ending_stacks(states: dict[int, RankState]) -> dict[str, Stacks]:
+    """Where ranks raised, were struck by a signal, or called exit."""
+
+    def found() -> Iterator[tuple[str, Stack, int]]:
+        for rank, state in states.items():
+            end = state.exit
+            for failure in filter(None, (end.failure if end else None, state.thread_failure)):
+                yield f"Raised {failure.text}", failure.frames, rank
+            if end and end.frames:
+                struck = end.signal and not end.orderly
+                yield f"Struck by {end.signal}" if struck else "Called exit", end.frames, rank
+
+    return _alike(found())
+
+
+def native_stacks(dumps: dict[int, Dump]) -> dict[str, Stacks]:
+    return _alike(
+        (f"Native stack of {thread.name}", thread.native_frames, rank)
+        for rank, dump in dumps.items()
+        for thread in dump.threads
+        if thread.native_frames
+    )
+
+
+def gaps(dumps: dict[int, Dump]) -> dict[str, list[int]]:
+    """Why stacks are missing or old, and of which ranks."""
+    found: dict[str, list[int]] = {}
+    for rank, dump in dumps.items():
+        stale = ("it has ended, and this is its last sample",) if dump.age else ()
+        for gap in dump.gaps + stale:
+            found.setdefault(gap, []).append(rank)
+    return found
+
+
+def grow(stacks: Stacks) -> Node:
+    """Outermost frame first. Until they part ways, a node and its child share one set of ranks."""
+    root = Node(None, set().union(*stacks.values()))
+    todo = [(root, list(stacks.items()), 1)]
+    while todo:
+        node, through, depth = todo.pop()
+        ways: dict[Frame, list[tuple[Stack, set[int]]]] = {}
+        for stack, ranks in through:
+            if len(stack) >= depth:
+                ways.setdefault(stack[-depth], []).append((stack, ranks))
+        for frame, way in ways.items():
+            ranks = node.ranks if len(way) == len(through) else {r for _, of in way for r in of}
+            node.children.append(Node(frame, ranks))
+            todo.append((node.children[-1], way, depth + 1))
+    return root
 
 
 def merge(dumps: dict[int, Dump]) -> dict[str, Node]:
-    """One tree each for main threads, other threads and children; outermost frame first."""
-    alike: dict[tuple[str, tuple[Frame, ...]], set[int]] = {}
-    for rank, dump in dumps.items():
-        for at, thread in enumerate(dump.threads):
-            own = thread.pid not in dump.parents
-            group = MAIN_THREADS if at == 0 else OTHER_THREADS if own else CHILDREN
-            frames = thread.frames or (() if own else (Frame(thread.name, "", 0, native=True),))
-            alike.setdefault((group, frames), set()).add(rank)
-    roots = {group: Node(None) for group in (MAIN_THREADS, OTHER_THREADS, CHILDREN)}
-    for (group, frames), ranks in alike.items():
-        if frames:
-            node = roots[group]
-            node.ranks |= ranks
-            for frame in reversed(frames):
-                if not is_probes(frame):
-                    node = node.children.setdefault(frame, Node(frame))
-                    node.ranks |= ranks
-    return {group: root for group, root in roots.items() if root.ranks}
+    return {group: grow(stacks) for group, stacks in thread_stacks(dumps).items()}

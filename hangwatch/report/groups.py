@@ -1,0 +1,47 @@
+"""A verdict's ranks, gathered into a few groups that each do one thing."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from hangwatch.model.ranges import parse_ranges
+from hangwatch.model.stack import Frame
+from hangwatch.model.verdict import Culprit, Verdict
+
+# With these, a verdict fits one screen.
+_MOST_CULPRITS = 4
+_MOST_BYSTANDERS = 5
+
+
+class Group(NamedTuple):
+    ranks: Collection[int]
+    blamed: bool
+    doing: str
+    frame: Frame | None = None
+    where: str = ""  # host and pid
+
+
+def groups_of(verdict: Verdict) -> Iterator[Group]:
+    """Those to blame come first."""
+    by_line: dict[Frame | None, list[Culprit]] = {}
+    for culprit in verdict.culprits:
+        by_line.setdefault(culprit.frame, []).append(culprit)
+    # A few ranks are worth a line each.
+    blamed = [[c] for c in verdict.culprits] if len(verdict.culprits) <= 2 else [*by_line.values()]
+    yield from map(_of_culprits, blamed[:_MOST_CULPRITS])
+    if rest := [culprit.rank for culprits in blamed[_MOST_CULPRITS:] for culprit in culprits]:
+        yield Group(rest, True, "also to blame, on other lines")
+    for group in verdict.bystanders[:_MOST_BYSTANDERS]:
+        yield Group(parse_ranges(group.ranks), False, group.doing, group.frame)
+    if others := verdict.bystanders[_MOST_BYSTANDERS:]:
+        yield Group({r for group in others for r in parse_ranges(group.ranks)}, False, "elsewhere")
+
+
+def _of_culprits(culprits: list[Culprit]) -> Group:
+    first = culprits[0]
+    hosts = {culprit.host for culprit in culprits}
+    host = first.host if len(hosts) == 1 else f"{len(hosts):,} hosts"
+    pid = f"pid {first.pid}" if first.pid and len(culprits) == 1 else ""
+    alike = len({culprit.doing for culprit in culprits}) == 1
+    doing = first.doing if alike else f"rank {first.rank}: {first.doing}"
+    where = "  ".join(filter(None, (host, pid)))
+    return Group([culprit.rank for culprit in culprits], True, doing, first.frame, where)
