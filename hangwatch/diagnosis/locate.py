@@ -8,6 +8,7 @@ from hangwatch.model.stack import Dump, Frame, Thread, innermost_user_frame
 # Library functions whose whole purpose is to wait for another thread or process.
 _AWAITS_WORKER = {"join", "_shutdown", "result", "as_completed", "_wait_for_tstate_lock"}
 _WORKER_LIBRARIES = ("/multiprocessing/", "/concurrent/", "/subprocess.py", "/data/dataloader.py")
+_FETCHES = ("fetch", "_worker_fn")  # in PyTorch's loader, and in Gluon's
 _HARD_BLOCKERS = ("pipe", "file", "flush", "file-lock", "child", "terminal", "signal")
 
 
@@ -43,6 +44,11 @@ def awaits_worker(dump: Dump | None) -> bool:
     return dump is not None and any(map(_awaits_worker, dump.threads[:1]))
 
 
+def _works_for_user(thread: Thread) -> bool:
+    """A loader's worker does so even when the data set is a library's, such as ImageFolder."""
+    return any(f.is_users or f.function in _FETCHES for f in own_frames(thread))
+
+
 def _suspicion(thread: Thread, busy: bool) -> int:
     """How well the thread's own state explains the stall."""
     kind = thread.blocker.kind if thread.blocker else "unknown"
@@ -62,7 +68,7 @@ def _next(
     others = [other for other in dump.threads if not any(other is old for old in seen)]
     if on is not None and on.kind == "running" and not engine:
         return None
-    workers = [other for other in others if innermost_user_frame(own_frames(other))]
+    workers = [other for other in others if _works_for_user(other)]
     holder = None
     if on is not None and on.holder and on.holder.pid != thread.pid:
         holder = next((o for o in others if o.pid == on.holder.pid and o.is_main), None)
@@ -109,6 +115,15 @@ def in_callback(state: RankState, dump: Dump | None) -> bool:
         return innermost_user_frame(frames) is not None
     wrapper = next((at for at, f in enumerate(frames) if "/hangwatch/probe/" in f.file), 0)
     return innermost_user_frame(frames[:wrapper]) is not None
+
+
+def engine_is_opaque(state: RankState) -> bool:
+    """It waits for an engine that may be stuck in its own work, or in communication."""
+    return (
+        any(operation.kind == "local" for operation in state.pending)
+        and any(operation.mode == "queued" for operation in state.pending)
+        and not any(operation.is_callback for operation in state.pending)
+    )
 
 
 def phase_of(state: RankState, threads: Sequence[Thread] = ()) -> str | None:

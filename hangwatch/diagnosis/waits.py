@@ -36,12 +36,14 @@ def wait_of(state: RankState, needs: Needs) -> Wait | None:
     if own := [operation for operation in blocking if operation.in_main_thread]:
         return _inside(state, own[-1], needs, blocking=state.probed)
 
-    if queued := [operation for operation in state.pending if operation.mode == "queued"]:
+    queued = [operation for operation in state.pending if operation.mode == "queued"]
+    if queued and not any(operation.is_callback for operation in state.pending):
         wait = Wait(
             queued[0], tuple(needs.of(state, o) for o in queued), every=True, blocking=False
         )
         # If the others have done their part, then it is this rank's own engine that holds it up.
-        if wait.open_needs or not any(operation.kind == "local" for operation in state.pending):
+        # MXNet never says when a named operation has finished, so this one may have long ago.
+        if wait.open_needs or not any(o.kind in ("local", "named") for o in state.pending):
             return wait
 
     if state.polling:

@@ -38,7 +38,7 @@ class Operation(Record):
     comm: int = 0  # a communicator's key, or 0
     seq: int = 0  # among the communicator's collectives; for named operations, of that label
     peer: int = ANY  # the other side or the root, as a rank of the whole job
-    tag: int = ANY
+    tag: int = ANY  # for named operations, the place among all of the communicator's
     nbytes: int = ANY
     must_match: bool = False  # every member has to give the same number of bytes
     dtype: str = ""
@@ -51,6 +51,11 @@ class Operation(Record):
     failed: bool = False
     awaited_by: int = 0
     in_main_thread: bool = True
+
+    @property
+    def is_callback(self) -> bool:
+        """The user's own code, which an engine is running on one of its threads."""
+        return self.kind == "local" and self.mode == "async"
 
 
 class Channel(Record):
