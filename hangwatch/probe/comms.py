@@ -81,6 +81,12 @@ class Comm:
     def lose_count(self) -> None:
         log.words[self.at + layout.COMM_INEXACT] = True
 
+    def disown(self) -> None:
+        """Its library numbers ranks otherwise than the job does, so nobody can be named by it."""
+        self.lose_count()
+        self.key = 0
+        self.peers = [layout.ANY] * len(self.peers)
+
     def rename(self, name: str) -> None:
         self.name = name
         log.words[self.at + layout.COMM_NAME] = log.intern(name)

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 ADAPTERS = {
     "threading": "threads",
     "mpi4py.MPI": "adapters.mpi4py",
+    "torch": "adapters.torch",
+    "torch._dynamo": "adapters.torch.dynamo",
+    "torch.distributed.distributed_c10d": "adapters.torch.distributed",
 }
 
 

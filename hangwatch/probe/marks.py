@@ -12,6 +12,8 @@ from .log import log
 _phases = {"": 0}
 _sections_open = 0
 _user_counts_steps = False
+# Records of what a rank was found waiting for while it stood still. They end when it moves.
+sightings: list[int] = []
 
 
 def phase_number(name: str) -> int:
@@ -37,8 +39,18 @@ def _switch(number: int) -> int:
     return outer
 
 
+def end_sightings() -> None:
+    try:
+        while True:
+            log.end(sightings.pop())
+    except IndexError:  # asking first would race with another thread
+        pass
+
+
 def set_phase(number: int) -> int:
     """Return the phase to go back to. Only the main thread has phases, and a section wins."""
+    if sightings:
+        end_sightings()
     if _sections_open or get_ident() != log.words[layout.AT_MAIN_THREAD]:
         log.moved()
         return log.words[layout.AT_PHASE]

@@ -1,0 +1,26 @@
+"""An operation that returns a handle is one record, whose mode changes while a thread waits."""
+
+from __future__ import annotations
+
+from _thread import get_ident
+
+from ..layout import CALL, THREAD
+from ..log import NO_RECORD, log
+
+
+class Call:
+    """One function's ids in the flight log, for each mode."""
+
+    __slots__ = ("blocking", "handed_over", "queued")
+
+    def __init__(self, name: str, kind: str, must_match: bool = False) -> None:
+        self.blocking, self.handed_over, self.queued = (
+            log.call(name, kind, mode, must_match) for mode in ("blocking", "async", "queued")
+        )
+
+
+def set_mode(record: int, call: int) -> None:
+    if record != NO_RECORD:
+        words = log.words
+        words[record + THREAD] = get_ident()
+        words[record + CALL] = call

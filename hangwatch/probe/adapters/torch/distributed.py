@@ -1,0 +1,102 @@
+"""torch.distributed: the making of process groups.
+
+This runs before `torch.distributed` copies the module's names, so it reaches every way to import.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ... import membership
+from ...comms import Comm
+from ...log import log
+from ...sites import site_of
+from ...wrapping import argument, around
+from . import collectives, monitor
+from .groups import Group
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any
+
+_numbered_alike = False  # PyTorch's ranks are the ones that the flight log uses
+
+
+def _given(args: tuple[Any, ...], kwargs: dict[str, Any], at: int, name: str) -> int:
+    """The rank or size, from wherever init_process_group will look for it; -1 if nowhere."""
+    url = str(argument(args, kwargs, 1, "init_method", None) or "")
+    query = dict(pair.partition("=")[::2] for pair in url.partition("?")[2].split("&"))
+    found = argument(args, kwargs, at, name, -1), query.get(name), os.environ.get(name.upper())
+    return next((int(text) for text in map(str, found) if text.isdecimal()), -1)
+
+
+def _begin_init(caller: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    global _numbered_alike
+    backend = str(argument(args, kwargs, 0, "backend", ""))
+    size, rank = _given(args, kwargs, 3, "world_size"), _given(args, kwargs, 4, "rank")
+    if backend == "mpi" and (seat := membership.launcher_seat("openmpi", "hydra", "slurm")):
+        rank, size = seat.rank, seat.size
+    url = str(argument(args, kwargs, 1, "init_method", None) or "env://").partition("?")[0]
+    # Hosts may know the first rank by different names, but its port is the same for all.
+    world = os.environ.get("MASTER_PORT", "") if url == "env://" else url.rpartition(":")[2]
+    _numbered_alike = (
+        backend != "fake"
+        and 0 <= rank < size
+        and membership.join(rank, size, "_".join(world.split()))
+    )
+    return membership.Init("init_process_group", site_of(caller), size if _numbered_alike else 1)
+
+
+def _end_init(init: membership.Init, _result: object, succeeded: bool) -> None:
+    init.end(succeeded)
+
+
+def install(c10d: Any) -> None:
+    native = sys.modules["torch._C._distributed_c10d"]
+    creation = log.call("new_group", "init")
+
+    def meet(process_group: Any, name: str, comm: Comm) -> None:
+        if isinstance(process_group, native.ProcessGroup):
+            # At this level PyTorch adds checks of its own, and more of them on rank 0.
+            counted = native.get_debug_level() != native.DebugLevel.DETAIL
+            Group(process_group, name, comm, counted)
+            monitor.start(native)
+
+    def begin_group(caller: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        ranks = argument(args, kwargs, 2, "global_ranks_in_group", ())
+        if argument(args, kwargs, 1, "group_rank", None) is None:
+            return None  # every rank makes the call, members or not
+        name = str(argument(args, kwargs, 5, "group_name", ""))
+        members = list(ranks) or range(argument(args, kwargs, 0, "group_size", 1))
+        comm = _comm(name, members, kwargs.get("group_desc") if ranks else "the default group")
+        # As number 0 it is matched by any member that has come this far.
+        return name, comm, log.begin(creation, site_of(caller), comm.key) if ranks else None
+
+    def end_group(token: tuple[str, Comm, int | None], result: Any, succeeded: bool) -> None:
+        name, comm, record = token
+        if record is not None:
+            log.end(record, succeeded)
+        if succeeded:
+            meet(result[0] if isinstance(result, tuple) else result, name, comm)
+
+    def end_split(_token: object, process_group: Any, _succeeded: bool) -> None:
+        if isinstance(process_group, native.ProcessGroup):
+            name, members = process_group.group_name, c10d.get_process_group_ranks(process_group)
+            meet(process_group, name, _comm(name, members, process_group.group_desc))
+
+    init, helper = c10d.init_process_group, c10d._new_process_group_helper
+    collectives.install(native)
+    c10d.init_process_group = around(init, _begin_init, _end_init)
+    c10d._new_process_group_helper = around(helper, begin_group, end_group)
+    if hasattr(c10d, "split_group"):
+        c10d.split_group = around(c10d.split_group, lambda *_: True, end_split)
+
+
+def _comm(name: str, members: Any, description: str | None) -> Comm:
+    described = description and description != "undefined"
+    comm = Comm(str(description) if described else f"group {name[:8]}", f"torch {name}", members)
+    if not _numbered_alike:
+        comm.disown()
+    return comm

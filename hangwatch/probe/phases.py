@@ -1,0 +1,105 @@
+"""Wrappers that give a framework's functions their phase, and count its steps.
+
+Each takes `compiling`, which says that a compiler is tracing the call rather than running it. The
+wrapper then does nothing but make the call, so that the compiler finds nothing to stumble over.
+"""
+
+from __future__ import annotations
+
+from _thread import get_ident
+
+from . import marks
+from .guard import hide_frame, safely
+from .layout import AT_MAIN_THREAD, AT_MODULE, AT_PHASE
+from .log import log
+from .marks import set_phase
+from .wrapping import look_like
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from .wrapping import Function
+
+DATA, FORWARD, BACKWARD, OPTIMIZER, COMMUNICATION = (
+    marks.phase_number(name)
+    for name in ("data", "forward", "backward", "optimizer", "communication")
+)
+
+_stepped = False  # and has made no pass since: further optimizers belong to the same step
+forward_passes = 0
+
+
+def never() -> bool:
+    return False
+
+
+def _enter(phase: int) -> int:
+    global _stepped, forward_passes
+    current: int = log.words[AT_PHASE]
+    if phase == FORWARD:
+        # A transform is part of loading, and a recomputed activation is part of the backward pass.
+        if current in (DATA, BACKWARD):
+            return set_phase(current)
+        forward_passes += 1
+    if phase in (FORWARD, BACKWARD):
+        _stepped = False
+    return set_phase(phase)
+
+
+def _count_step() -> None:
+    global _stepped
+    if not _stepped:
+        _stepped = True
+        marks.framework_step()
+
+
+def in_phase(phase: int, original: Function, compiling: Callable[[], bool] = never) -> Function:
+    """The end of an OPTIMIZER phase is the end of a step."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if compiling():
+            return original(*args, **kwargs)
+        outer = _enter(phase)
+        try:
+            result = original(*args, **kwargs)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        finally:
+            set_phase(outer)
+        if phase == OPTIMIZER:
+            _count_step()
+        return result
+
+    return look_like(original, wrapper)
+
+
+def module_call(original: Function, compiling: Callable[[], bool] = never) -> Function:
+    """For the method through which every layer of a model is called, so it has to be quick."""
+    names: dict[str, int] = {}  # not by class: that would keep classes alive
+
+    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if compiling():
+            return original(self, *args, **kwargs)
+        words = log.words
+        outer_module = words[AT_MODULE]
+        outer_phase = -1 if outer_module else _enter(FORWARD)
+        in_main_thread = get_ident() == words[AT_MAIN_THREAD]
+        if in_main_thread:
+            name = type(self).__name__
+            if name not in names:
+                names[name] = safely(log.intern, name) or 0
+            words[AT_MODULE] = names[name]
+        try:
+            return original(self, *args, **kwargs)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        finally:
+            if in_main_thread:
+                log.words[AT_MODULE] = outer_module
+            if outer_phase >= 0:
+                set_phase(outer_phase)
+
+    return look_like(original, wrapper)
