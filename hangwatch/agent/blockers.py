@@ -59,7 +59,7 @@ def _descriptor(pid: int, descriptor: int, writing: bool) -> Blocker:
     path = f"/proc/{pid}/fd/{descriptor}"
     target = proc.link(path)
     if target.startswith(("/dev/pts/", "/dev/tty")) or (descriptor == 0 and not writing):
-        names = {0: "standard input", 1: "standard output", 2: "standard error"}
+        names = {0: "standard input (stdin)", 1: "standard output (stdout)", 2: "stderr"}
         holder = holders.of_pipe(pid, target, writing) if target.startswith("pipe:") else None
         return Blocker("terminal", names.get(descriptor, target), holder)
     if target.startswith("socket:"):

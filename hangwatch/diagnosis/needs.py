@@ -152,6 +152,8 @@ def _has_other_parts(state: RankState, operation: Operation) -> bool:
 
 
 def _has_posted(state: RankState, comm: Communicator | None, operation: Operation) -> bool:
+    if operation.mode == "queued" and any(other.is_callback for other in state.pending):
+        return False  # its engine has not come as far as its program has
     if operation.kind in SEQUENCED:
         raised = any(
             o.failed and (o.comm, o.seq) == (operation.comm, operation.seq) for o in state.recent
@@ -163,6 +165,11 @@ def _has_posted(state: RankState, comm: Communicator | None, operation: Operatio
         )
     if any(other.kind == "join" for other in state.pending):
         return True
+    if operation.mode == "queued" and comm is not None:
+        # An engine does not say when an operation ends, so this one may be older than `recent`.
+        unfinished = [other.tag for other in state.pending if other.comm == comm.key]
+        if operation.tag < min(unfinished, default=comm.seq + 1):
+            return True
     return any(
         (other.kind, other.comm, other.label) == (operation.kind, operation.comm, operation.label)
         and other.seq >= operation.seq

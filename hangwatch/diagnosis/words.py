@@ -76,7 +76,7 @@ def blocker(on: Blocker | None) -> str:
         "file-lock": f"waiting for a lock on {on.target or 'a file'}" + (who and f" held by {who}"),
         "pipe": f"waiting on {named_pipe}" + (who and f" whose other end is in {who}"),
         "child": f"waiting for its child process {who}".rstrip(),
-        "terminal": f"waiting on the terminal ({on.target})",
+        "terminal": f"waiting on the terminal or pipe at {on.target}",
         "socket": f"waiting on a socket ({on.target})" if on.target else "waiting on a socket",
         "sleep": "sleeping",
         "file": f"waiting to read {on.target}" if on.target else "waiting for a disk or device",

@@ -22,6 +22,7 @@ _LENGTH = Struct("I")
 
 # Blocking calls must always find a free record, however many requests are outstanding.
 _RESERVED_RECORDS = 128
+_MOST_LABELS = 4096  # kept encoded: more than a large model has gradients
 NO_RECORD = -1  # stands in for a record when there is no room
 
 
@@ -37,6 +38,7 @@ class FlightLog:
         self.on = True
         self.path = ""
         self._ids: dict[tuple[object, ...], int] = {}
+        self._labels: dict[object, bytes] = {}
         self._strings_end = _LENGTH.size
         self._use(mmap.mmap(-1, layout.FILE_BYTES, flags=mmap.MAP_PRIVATE))
         self._reset()
@@ -160,10 +162,15 @@ class FlightLog:
             self.words[record + END] = monotonic_ns() if succeeded else -monotonic_ns()
             self.free.append(record)
 
-    def label(self, record: int, label: str, shape: str = "") -> None:
+    def label(self, record: int, label: str, shape: tuple[int, ...] | None = None) -> None:
         if record != NO_RECORD:
-            # Long tensor names differ at their ends.
-            data = _encode((label[-(layout.LABEL_SIZE - 48) :], shape))[: layout.LABEL_SIZE]
+            data = self._labels.get((label, shape))
+            if data is None:
+                if len(self._labels) >= _MOST_LABELS:
+                    self._labels.clear()
+                # Long tensor names differ at their ends.
+                fields = label[-(layout.LABEL_SIZE - 48) :], "" if shape is None else tuple(shape)
+                data = self._labels[label, shape] = _encode(fields)[: layout.LABEL_SIZE]
             start = layout.LABELS_BYTES + (record - layout.RING) // RECORD_WORDS * layout.LABEL_SIZE
             self.memory[start : start + len(data)] = data
             self.words[record + layout.LABEL_BYTES] = len(data)

@@ -37,6 +37,9 @@ def explain(case: Case, states: Sequence[RankState]) -> Verdict:
     if cause == "unknown":
         return unknown.explain(case, f"{words.verb(ranks, 'is', 'are')} still {words.work(first)}")
 
+    if cause != "rank-stopped" and len(states) > 1 and all(map(locate.engine_is_opaque, states)):
+        return unknown.explain(case, "all wait for their engines, with the same work queued")
+
     busy = cause == "rank-spinning"
     trails = [locate.trail(state, case.evidence.dumps.get(state.rank), busy) for state in states]
     culprits = [_culprit(case, state, t, cause) for state, t in zip(states, trails, strict=True)]
@@ -91,7 +94,12 @@ def _waiting(case: Case, state: RankState, trail: Sequence[Thread]) -> str:
         text = words.blocker(replace(on, holder=None)) + " that no other process has open"
     elif on and on.kind == "file-lock" and (holder := _rank_of(case, state, on)) is not None:
         text += f", which is rank {holder}"
-    return f"waiting for {_name(state, trail[-1])}, which is {text}" if len(trail) > 1 else text
+    if len(trail) < 2:
+        return text
+    first = trail[0].blocker
+    if first and first.kind == "file-lock":
+        return f"{words.blocker(first)}, which is {text}"
+    return f"waiting for {_name(state, trail[-1])}, which is {text}"
 
 
 def _name(state: RankState, thread: Thread) -> str:
