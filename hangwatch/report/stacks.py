@@ -1,6 +1,7 @@
 """Every rank's stack and last operations, as plain text."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from hangwatch.diagnosis import words
 from hangwatch.model.evidence import Evidence
@@ -8,7 +9,7 @@ from hangwatch.model.operation import Operation
 from hangwatch.model.ranges import format_ranges
 from hangwatch.model.rank import RankState
 from hangwatch.model.stack import Frame
-from hangwatch.report.tree import Node, is_probes, merge
+from hangwatch.report.tree import Node, Stacks, ending_stacks, gaps, merge, native_stacks
 from hangwatch.terminal import printable
 
 _LAST_OPERATIONS = 5
@@ -16,7 +17,8 @@ _MOST_GROUPS = 32
 
 
 def stacks_text(evidence: Evidence) -> str:
-    lines = (*tree_lines(evidence), *_ending_lines(evidence), *_native_lines(evidence))
+    native = _sections(native_stacks(evidence.dumps))
+    lines = (*tree_lines(evidence), *ending_lines(evidence), *native)
     return "".join(f"{printable(line)}\n" for line in (*lines, *operation_lines(evidence)))
 
 
@@ -45,48 +47,24 @@ def tree_lines(evidence: Evidence) -> Iterator[str]:
             assert node.frame is not None
             yield from _frame_lines(node.frame, indent)
             branches = node.branches()
-            todo += [
-                (n, indent, len(branches) > 1 or n.ranks != node.ranks) for n in reversed(branches)
-            ]
+            forks = len(branches) > 1 or any(len(n.ranks) < len(node.ranks) for n in branches)
+            todo += [(branch, indent, forks) for branch in reversed(branches)]
         yield ""
-    gaps: dict[str, list[int]] = {}
-    for rank, dump in evidence.dumps.items():
-        stale = ("it has ended, and this is its last sample",) if dump.age else ()
-        for gap in dump.gaps + stale:
-            gaps.setdefault(gap, []).append(rank)
-    for gap, ranks in gaps.items():
+    for gap, ranks in gaps(evidence.dumps).items():
         yield from (f"{_ranks(ranks)}: {gap}", "")
 
 
-def _sections(stacks: dict[tuple[str, tuple[Frame, ...]], list[int]]) -> Iterator[str]:
-    for (title, frames), ranks in list(stacks.items())[:_MOST_GROUPS]:
+def _sections(titled: dict[str, Stacks]) -> Iterator[str]:
+    found = ((title, *item) for title, stacks in titled.items() for item in stacks.items())
+    for title, frames, ranks in islice(found, _MOST_GROUPS):
         yield f"{title} [{_ranks(ranks)}]"
         for frame in reversed(frames):
-            if not is_probes(frame):
-                yield from _frame_lines(frame, "  ")
+            yield from _frame_lines(frame, "  ")
         yield ""
 
 
-def _ending_lines(evidence: Evidence) -> Iterator[str]:
-    stacks: dict[tuple[str, tuple[Frame, ...]], list[int]] = {}
-    for rank, state in evidence.ranks.items():
-        end = state.exit
-        for failure in filter(None, (end.failure if end else None, state.thread_failure)):
-            stacks.setdefault((f"Raised {failure.text}", failure.frames), []).append(rank)
-        if end and end.frames:
-            title = f"Struck by {end.signal}" if end.signal and not end.orderly else "Called exit"
-            stacks.setdefault((title, end.frames), []).append(rank)
-    return _sections(stacks)
-
-
-def _native_lines(evidence: Evidence) -> Iterator[str]:
-    stacks: dict[tuple[str, tuple[Frame, ...]], list[int]] = {}
-    for rank, dump in evidence.dumps.items():
-        for thread in dump.threads:
-            if thread.native_frames:
-                key = (f"Native stack of {thread.name}", thread.native_frames)
-                stacks.setdefault(key, []).append(rank)
-    return _sections(stacks)
+def ending_lines(evidence: Evidence) -> Iterator[str]:
+    return _sections(ending_stacks(evidence.ranks))
 
 
 def describe_operation(operation: Operation, state: RankState) -> str:
