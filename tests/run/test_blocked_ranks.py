@@ -1,0 +1,183 @@
+"""What a blocked rank waits on, at default options.
+
+Each verdict takes ten idle seconds, so the jobs all run at once.
+"""
+
+import textwrap
+
+import pytest
+
+from tests.harness import Jobs, blamed, mpirun, python_in
+
+PRELUDE = """
+import ctypes, fcntl, multiprocessing, os, queue, signal, subprocess, sys, threading, time
+from concurrent.futures import ThreadPoolExecutor
+def forever():
+    threading.Event().wait()
+"""
+
+# Source, the function to blame, and words of the summary.
+ALONE = {
+    "a file lock": (
+        """
+        holder = subprocess.Popen(["flock", "cache.lock", "sh", "-c", "echo; exec cat"],
+                                  stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        holder.stdout.readline()
+        def lock():
+            fcntl.flock(file := open("cache.lock"), fcntl.LOCK_EX)
+        lock()
+        """,
+        "lock",
+        "cache.lock held by pid",
+    ),
+    "a named pipe": (
+        """
+        os.mkfifo("shards")
+        def load():
+            open("shards")
+        load()
+        """,
+        "load",
+        "the pipe shards",
+    ),
+    "standard input": ("def ask():\n    input()\nask()", "ask", "standard input"),
+    "a child that is not Python": (
+        """
+        def unpack():
+            subprocess.run(["cat"], stdin=os.pipe()[0])
+        unpack()
+        """,
+        "unpack",
+        "(cat)",
+    ),
+    "one worker of a pool": (
+        """
+        def decode(index):
+            if index == 3:
+                os.read(os.pipe()[0], 1)
+        multiprocessing.get_context("fork").Pool(3).map(decode, range(8), 1)
+        """,
+        "decode",
+        "its child process",
+    ),
+    "a thread, beside one that only ticks": (
+        """
+        def tick():
+            while True:
+                time.sleep(0.5)
+        threading.Thread(target=tick, daemon=True).start()
+        time.sleep(2)
+        ThreadPoolExecutor(thread_name_prefix="upload").submit(forever).result()
+        """,
+        "forever",
+        "its thread upload_0",
+    ),
+    "a thread that keeps the interpreter from exiting": (
+        "threading.Thread(target=forever, name='logger').start()",
+        "forever",
+        "at exit",
+    ),
+    "a queue whose producer has died": (
+        """
+        batches = queue.Queue()
+        threading.Thread(target=lambda: 1 / 0, name="producer").start()
+        def consume():
+            batches.get()
+        consume()
+        """,
+        "consume",
+        "producer had died of ZeroDivisionError",
+    ),
+    "its own lock, beside an idle thread": (
+        """
+        threading.Thread(target=forever, daemon=True).start()
+        def twice(lock=threading.Lock()):
+            with lock, lock:
+                pass
+        twice()
+        """,
+        "twice",
+        "waiting for a lock",
+    ),
+    "native code that keeps the GIL": (
+        "def native():\n    ctypes.PyDLL(None).pause()\nnative()",
+        "native",
+        "waiting for a signal",
+    ),
+}
+
+# Source for two ranks, cause, function and phase. Rank 1 is to blame.
+TOGETHER = {
+    "before MPI_Init": (
+        """
+        if os.environ["PMI_RANK"] == "1":
+            forever()
+        from mpi4py import MPI
+        """,
+        ("rank-blocked", "forever", "startup"),
+    ),
+    "stopped": (
+        """
+        from mpi4py import MPI
+        def halt():
+            os.kill(os.getpid(), signal.SIGSTOP)
+        MPI.COMM_WORLD.Barrier()
+        if MPI.COMM_WORLD.rank:
+            halt()
+        request = MPI.COMM_WORLD.irecv(source=1)
+        while not request.test()[0]:
+            time.sleep(0.05)
+        """,
+        ("rank-stopped", "halt", None),
+    ),
+    "in an exit handler": (
+        """
+        import atexit
+        from mpi4py import MPI
+        MPI.COMM_WORLD.Barrier()
+        if MPI.COMM_WORLD.rank:
+            atexit.register(forever)
+        """,
+        ("rank-blocked", "forever", None),
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def started(tmp_path_factory):
+    jobs = Jobs(tmp_path_factory.mktemp("blocked"))
+
+    def start(number, command, source):
+        return jobs.run(*command, jobs.script(PRELUDE + textwrap.dedent(source), f"job{number}.py"))
+
+    commands = [[python_in("mpich")]] * len(ALONE) + [mpirun(2)] * len(TOGETHER)
+    cases = {**ALONE, **TOGETHER}
+    found = {
+        name: start(at, commands[at], case[0]) for at, (name, case) in enumerate(cases.items())
+    }
+    launcher, *_, python = mpirun(1)
+    script = jobs.script("from mpi4py import MPI", "init.py")
+    found["missing"] = jobs.run(launcher, "-n", "1", python, script, ":", "-n", "1", "true")
+    yield found
+    for job in jobs.started:
+        job.clean_up()
+
+
+@pytest.mark.parametrize("name", ALONE)
+def test_the_verdict_names_what_the_rank_waits_on(started, name):
+    _, function, mentions = ALONE[name]
+    incident = started[name].incident()
+    assert blamed(incident) == ("rank-blocked", [0], {function})
+    assert mentions in incident["summary"]
+
+
+@pytest.mark.parametrize("name", TOGETHER)
+def test_the_rank_that_is_waited_for_is_blamed(started, name):
+    cause, function, phase = TOGETHER[name][1]
+    incident = started[name].incident()
+    assert blamed(incident) == (cause, [1], {function})
+    assert incident["culprits"][0]["phase"] == phase
+
+
+def test_a_rank_that_never_started_is_missing(started):
+    assert blamed(started["missing"].incident()) == ("rank-missing", [1], {None})

@@ -1,0 +1,91 @@
+"""Pauses longer than an idle rank is given, none of which is a hang. The jobs all run at once."""
+
+import textwrap
+
+import pytest
+
+from tests.harness import Jobs, mpirun
+
+PROGRAM = """
+import fcntl, os, socket, subprocess, sys, threading, time
+from mpi4py import MPI
+comm = MPI.COMM_WORLD
+END = time.monotonic() + 16
+def until_the_end(pause=0.2):
+    while time.monotonic() < END:
+        yield time.sleep(pause)
+comm.Barrier()
+{}
+request = comm.Ibarrier()  # a blocking wait would spin, and there are many of these jobs
+while not request.Test():
+    time.sleep(0.1)
+"""
+
+PAUSES = {
+    "a slow checkpoint": """
+        if comm.rank:
+            with open("checkpoint", "wb", buffering=0) as file:
+                for _ in until_the_end():
+                    file.write(bytes(100))
+        """,
+    "a busy child": """
+        if comm.rank:
+            busy = "import time\\nwhile time.monotonic() < %f: pass" % END
+            subprocess.run([sys.executable, "-c", busy])
+        """,
+    "a child that sleeps": "if comm.rank: subprocess.run(['sleep', '16'])",
+    "a thread that sleeps": """
+        if comm.rank:
+            thread = threading.Thread(target=time.sleep, args=(16,))
+            thread.start()
+            thread.join()
+        """,
+    "a wait with a timeout": "if comm.rank: threading.Event().wait(16)",
+    "a lock that a working rank holds": """
+        with open("lock", "w") as lock:
+            if comm.rank == 0:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            comm.Barrier()
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            for _ in until_the_end():
+                os.write(lock.fileno(), bytes(10000))
+        """,
+    "a pipe that is fed slowly": """
+        if comm.rank:
+            feed = "for i in $(seq 16); do echo; sleep 1; done"
+            subprocess.run(["sh", "-c", feed], stdout=subprocess.PIPE)
+        """,
+    "a cycle that a timer will break": """
+        if comm.rank:
+            threading.Timer(4, comm.send, ("go", 0)).start()
+        comm.recv(source=1 - comm.rank)
+        if comm.rank == 0:
+            comm.send("thanks", 1)
+        """,
+    "a root that has left, and sizes that differ": """
+        comm.allgather("x" * 1000 * comm.rank)
+        comm.Bcast([bytearray(8), MPI.DOUBLE if comm.rank else MPI.BYTE])
+        comm.barrier() if comm.rank else comm.Barrier()
+        time.sleep(3 * comm.rank)
+        comm.Bcast(bytearray(1))
+        sys.exit()
+        """,
+}
+
+
+@pytest.fixture(scope="module")
+def started(tmp_path_factory):
+    jobs = Jobs(tmp_path_factory.mktemp("healthy"))
+    yield {
+        name: jobs.run(*mpirun(2), jobs.script(PROGRAM.format(textwrap.dedent(pause)), f"{at}.py"))
+        for at, (name, pause) in enumerate(PAUSES.items())
+    }
+    for job in jobs.started:
+        job.clean_up()
+
+
+@pytest.mark.parametrize("name", PAUSES)
+def test_it_is_no_incident(started, name):
+    run = started[name].assert_healthy()
+    assert run["ranks_seen"] == 2
+    assert run["operations"] >= 8

@@ -1,0 +1,77 @@
+"""hangwatch as users get it: built, installed outside the checkout, and run by someone else."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.harness import ROOT, Jobs, blamed
+
+
+def pip(python, *arguments):
+    subprocess.run([python, "-m", "pip", "--quiet", *map(str, arguments)], check=True)
+
+
+@pytest.fixture(scope="module")
+def installed():
+    """A new environment, in a folder that any user can read."""
+    with tempfile.TemporaryDirectory(prefix="hangwatch-installed-") as name:
+        folder = Path(name)
+        folder.chmod(0o755)
+        pip(sys.executable, "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
+        subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
+        (wheel,) = folder.glob("*.whl")
+        pip(folder / "venv/bin/python", "install", f"{wheel}[demo]")
+        yield folder / "venv/bin"
+
+
+def test_the_demo_runs_for_a_user_who_is_not_root(installed):
+    folder = Path(tempfile.mkdtemp(dir=installed.parents[1]))
+    folder.chmod(0o777)
+    jobs = Jobs(folder)
+    become = []
+    if os.geteuid() == 0:
+        # The interpreter may live in root's home, so the right to read files is kept, and no other.
+        become = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+        become += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    job = jobs.bare(
+        *become,
+        installed / "hangwatch",
+        "demo",
+        "--out",
+        folder / "job0/out",
+        preexec_fn=lambda: os.chmod(".", 0o777),
+    )
+    try:
+        assert job.wait() == 0, job.stderr
+        incident = job.incident()
+    finally:
+        job.clean_up()
+    assert blamed(incident) == ("rank-blocked", [2], {"read_shard"})
+    assert "which is rank 0" in incident["summary"]
+    assert [rank["stack_source"] for rank in incident["ranks"]] == ["py-spy"] * 4
+    assert job.bundles()[0].stat().st_uid != 0
+    shutil.rmtree(folder)
+
+
+def test_the_probe_starts_although_a_script_replaces_pythonpath(installed, jobs):
+    script = f"PYTHONPATH=/nowhere {installed}/python -c 'from mpi4py import MPI'"
+    launcher = [installed / "mpiexec", "-n", "2", "sh", "-c", script]
+    job = jobs.bare(installed / "hangwatch", "run", "--out", "out", "--", *launcher)
+    assert job.assert_healthy()["operations"] == 4
+
+
+def test_an_installed_hangwatch_does_nothing_to_a_python_that_is_not_watched(installed):
+    source = """
+import sys
+assert not [name for name in sys.modules if "hangwatch" in name]
+import hangwatch
+with hangwatch.section("checkpoint", timeout="20m"):
+    hangwatch.step(32)
+assert not [name for name in sys.modules if "probe" in name or "grpc" in name]
+"""
+    subprocess.run([installed / "python", "-c", source], check=True, cwd="/")

@@ -1,0 +1,135 @@
+"""From a stall to its end: timeouts, recovery, hooks, kills, and hangwatch's own failures."""
+
+import json
+import signal
+
+import pytest
+
+from tests.harness import blamed, mpirun, python_in, wait_until
+
+# Rank 1 stalls until it is sent a line through a named pipe, twice.
+STALLS = """
+import os, time, hangwatch
+from mpi4py import MPI
+comm = MPI.COMM_WORLD
+def stall():
+    with hangwatch.section("loading", timeout="1s"):
+        open("gate").read()
+if comm.rank == 1:
+    os.mkfifo("gate")
+for _ in range(2):
+    comm.Barrier()
+    if comm.rank == 1:
+        stall()
+    while not comm.bcast(os.path.exists("go on")):
+        comm.Barrier()
+        time.sleep(0.05)
+    comm.Barrier()
+    if comm.rank == 0:
+        os.remove("go on")
+"""
+
+SPINS = """
+from mpi4py import MPI
+def search():
+    while True:
+        pass
+MPI.COMM_WORLD.Barrier()
+if MPI.COMM_WORLD.rank:
+    print("spinning", flush=True)
+    search()
+MPI.COMM_WORLD.Barrier()
+"""
+
+
+def release(job, number):
+    (job.folder / "gate").write_text("")
+    wait_until(lambda: job.stderr.count("RESOLVED") == number, "the incident to resolve")
+    (job.folder / "go on").touch()
+
+
+def test_a_stall_that_clears_is_resolved_and_a_later_one_is_new(jobs):
+    job = jobs.run(*mpirun(2), jobs.script(STALLS), options=["--on-incident", "cat >>calls"])
+    for number in (1, 2):
+        incident = job.incident(number)
+        assert blamed(incident) == ("rank-blocked", [1], {"stall"})
+        assert (incident["resolved"], incident["culprits"][0]["phase"]) == (False, "loading")
+        release(job, number)
+    assert job.wait() == 0
+    assert [incident["resolved"] for incident in job.report()["incidents"]] == [True, True]
+    calls = [json.loads(line) for line in (job.folder / "calls").read_text().splitlines()]
+    assert [call["resolved"] for call in calls] == [False, True, False, True]
+    assert (job.folder / calls[0]["bundle"]) == job.bundles()[0]
+
+
+def test_a_stall_that_clears_in_time_is_not_killed(jobs):
+    job = jobs.run(*mpirun(2), jobs.script(STALLS), options=["--kill-after", "1m"])
+    for number in (1, 2):
+        job.incident(number)
+        release(job, number)
+    assert job.wait() == 0
+
+
+def test_timeout_holds_for_a_busy_rank_and_kill_after_ends_the_job(jobs):
+    job = jobs.run(
+        *mpirun(2),
+        jobs.script(SPINS),
+        env={"HANGWATCH_TIMEOUT": "6s"},
+        options=["--kill-after", "0", "--on-incident", "exit 3"],
+    )
+    assert job.wait() == 124
+    assert job.processes() == []
+    (incident,) = job.report()["incidents"]
+    assert blamed(incident) == ("rank-spinning", [1], {"search"})
+    assert any(thread["native_frames"] for thread in incident["ranks"][1]["threads"])
+    assert "--on-incident command failed with status 3" in job.stderr
+
+
+def test_kill_after_ends_stopped_ranks_and_those_that_ignore_sigterm(jobs):
+    source = """
+        import os, signal, subprocess, hangwatch
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        subprocess.Popen(["sleep", "1000"], start_new_session=True)
+        with hangwatch.section("halt", timeout=1):
+            while True:
+                os.kill(os.getpid(), signal.SIGSTOP)
+        """
+    job = jobs.run(python_in("mpich"), jobs.script(source), options=["--kill-after", "0"])
+    assert job.wait() == 124
+    assert job.processes() == []
+    assert blamed(job.report()["incidents"][0])[0] == "rank-stopped"
+
+
+def test_sigterm_saves_a_stall_that_was_not_yet_a_hang(jobs):
+    job = jobs.run(*mpirun(2), jobs.script(SPINS))
+    job.await_output("for rank 1, which is computing")
+    assert job.bundles() == []
+    job.process.terminate()
+    assert job.wait() != 0
+    assert job.processes() == []
+    (incident,) = job.report()["incidents"]
+    assert blamed(incident) == ("rank-spinning", [1], {"search"})
+    assert incident["confidence"] == "possible"
+    assert [rank["stack_source"] for rank in incident["ranks"]] == ["py-spy"] * 2
+
+
+@pytest.mark.parametrize("helper", ["coordinator", "agent"])
+def test_a_helper_that_is_killed_is_replaced_and_the_job_goes_on(jobs, helper):
+    job = jobs.run(*mpirun(2), jobs.script(STALLS))
+    job.incident()
+    release(job, 1)
+    job.helper(helper).send_signal(signal.SIGKILL)
+    assert blamed(job.incident(2)) == ("rank-blocked", [1], {"stall"})
+    release(job, 2)
+    assert job.wait() == 0
+    assert len(job.report()["incidents"]) == 2
+
+
+def test_the_job_outlives_hangwatch_itself(jobs):
+    job = jobs.run(python_in("mpich"), "-c", "print('ready', flush=True); print(input())")
+    job.await_output("watching")
+    job.process.kill()
+    job.process.stdin.write(b"still here\n")
+    job.process.stdin.flush()
+    wait_until(lambda: "still here" in job.stdout)
+    wait_until(lambda: not job.processes(), "the helpers to leave")

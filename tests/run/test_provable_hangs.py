@@ -1,0 +1,164 @@
+"""Hangs that need no timeout, under real launchers."""
+
+import textwrap
+import zipfile
+
+import pytest
+
+from tests.harness import blamed, mpirun
+
+PRELUDE = """
+import sys, time
+from array import array
+from mpi4py import MPI
+comm = MPI.COMM_WORLD
+rank = comm.rank
+"""
+
+ODD_BARRIER = """
+def save():
+    comm.Barrier()
+for step in range(10):
+    if step == 5 and rank == 1:
+        save()
+    comm.Allreduce(MPI.IN_PLACE, array("d", [0] * 8))
+"""
+
+
+def start(jobs, source, ranks=3, environment="mpich"):
+    return jobs.run(*mpirun(ranks, environment), jobs.script(PRELUDE + textwrap.dedent(source)))
+
+
+@pytest.mark.parametrize("environment", ["torch", "openmpi5", "python3.8", "python3.13"])
+def test_an_odd_collective_is_found_under_each_mpi_and_python(jobs, environment):
+    job = start(jobs, ODD_BARRIER, environment=environment)
+    incident = job.incident()
+    assert blamed(incident) == ("collective-mismatch", [1], {"save"})
+    assert incident["confidence"] == "proven"
+    assert [rank["stack_source"] for rank in incident["ranks"]] == ["py-spy"] * 3
+    job.await_output("HANG at step")
+    assert job.stderr.startswith("hangwatch: watching 3/3 ranks on 1 host\n")
+
+
+def test_a_bundle_can_be_read_with_unzip_alone_and_is_private(jobs):
+    job = start(jobs, ODD_BARRIER)
+    job.incident()
+    (path,) = job.bundles()
+    with zipfile.ZipFile(path) as bundle:
+        assert (
+            "rank 1 called Barrier where ranks 0,2 called Allreduce"
+            in bundle.read("verdict.txt").decode()
+        )
+        stacks = bundle.read("stacks.txt").decode()
+    assert "[ranks 0,2]" in stacks
+    assert "comm.Barrier()" in stacks
+    for private in (path, path.parent, path.parent / "secret"):
+        assert private.stat().st_mode & 0o077 == 0
+    secret = (path.parent / "secret").read_text()
+    assert not any(secret in " ".join(process.cmdline()) for process in job.processes())
+
+
+CASES = {
+    "roots differ": (
+        """
+        def share():
+            comm.Bcast(bytearray(8), root=1 if rank == 0 else 2 if rank == 1 else 1)
+        share()
+        comm.Barrier()
+        """,
+        ("collective-mismatch", [1], {"share"}),
+        "with rank 2 as its root",
+    ),
+    "a tie on a split communicator": (
+        """
+        pair = comm.Split(rank // 2).Dup()
+        def sync():
+            pair.Barrier() if rank else pair.allgather(0)
+        if rank < 2:
+            sync()
+        comm.Barrier()
+        """,
+        ("collective-mismatch", [0, 1], {"sync"}),
+        "COMM_WORLD.Split.Dup",
+    ),
+    "two large sends": (
+        """
+        def swap():
+            comm.Send(bytearray(1 << 22), dest=1 - rank)
+        if rank < 2:
+            swap()
+        comm.Barrier()
+        """,
+        ("wait-cycle", [0, 1], {"swap"}),
+        "Send to rank 1",
+    ),
+    "requests with the wrong tag, on a grid": (
+        """
+        grid = comm.Create_cart([3])
+        def halo():
+            sent = grid.isend("x", dest=3 - rank, tag=1)
+            MPI.Request.waitall([grid.irecv(source=3 - rank, tag=2), sent])
+        if rank:
+            halo()
+        comm.Barrier()
+        """,
+        ("wait-cycle", [1, 2], {"halo"}),
+        "with tag 2",
+    ),
+    "an intercommunicator": (
+        """
+        local = comm.Split(rank == 0)
+        inter = local.Create_intercomm(0, comm, 1 if rank == 0 else 0)
+        def fetch():
+            inter.recv(source=1 if rank == 0 else 0)
+        if rank != 1:
+            fetch()
+        comm.Barrier()
+        """,
+        ("wait-cycle", [0, 2], {"fetch"}),
+        "rank 0 is in recv from rank 2",
+    ),
+    "a persistent receive from a rank that has called exit": (
+        """
+        def give_up():
+            sys.exit()
+        comm.Barrier()
+        if rank == 2:
+            give_up()
+        request = comm.Recv_init(bytearray(1), source=2)
+        request.Start()
+        request.Wait()
+        """,
+        ("rank-exited", [2], {"give_up"}),
+        "rank 2 finished",
+    ),
+    "an exception while the others make a communicator": (
+        """
+        def configure():
+            raise KeyError("no such setting")
+        if rank == 0:
+            configure()
+        comm.Dup()
+        """,
+        ("rank-exited", [0], {"configure"}),
+        "KeyError: 'no such setting'",
+    ),
+    "a bad buffer, refused before MPI saw it": (
+        """
+        def reduce():
+            comm.Allreduce(MPI.IN_PLACE, array("d", [0]) if rank else "text")
+        reduce()
+        """,
+        ("rank-exited", [0], {"reduce"}),
+        "TypeError",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_right_ranks_and_lines_are_blamed(jobs, name):
+    source, expected, mentions = CASES[name]
+    incident = start(jobs, source).incident()
+    assert blamed(incident) == expected
+    assert mentions in incident["summary"]
+    assert incident["confidence"] == "proven"
