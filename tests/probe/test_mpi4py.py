@@ -22,18 +22,21 @@ def error_of(function, *args, **kwargs):
 class Mine(MPI.Intracomm):
     pass
 
-seen["types"] = [type(c).__name__ for c in (comm.Dup(), comm.Split(0), Mine(comm).Dup(), comm.Create_cart([2]))]
-seen["pickled"] = pickle.loads(pickle.dumps(comm)) == comm, pickle.loads(pickle.dumps(comm.Barrier)).__name__
+made = comm.Dup(), comm.Split(0), Mine(comm).Dup(), comm.Create_cart([2])
+seen["types"] = [type(each).__name__ for each in made]
+same, method = pickle.loads(pickle.dumps((comm, comm.Barrier)))
+seen["pickled"] = same == comm, method.__name__
 seen["signature"] = str(list(inspect.signature(comm.Bcast).parameters)), comm.Bcast.__doc__
-seen["keywords"] = comm.sendrecv(sendobj=comm.rank, dest=peer, source=peer), comm.bcast(obj=3, root=1)
+seen["keywords"] = comm.sendrecv(sendobj=comm.rank, dest=peer), comm.bcast(obj=3, root=1)
 seen["nobody"] = comm.sendrecv(1, MPI.PROC_NULL, source=MPI.PROC_NULL)
 requests = [comm.irecv(source=peer, tag=4), comm.isend("hello", peer, 4)]
 seen["waited"] = MPI.Request.waitall(requests), MPI.Request.Waitany(requests) == MPI.UNDEFINED
 seen["errors"] = [
     error_of(comm.Allreduce), error_of(comm.Bcast, "text"), error_of(comm.send, 1, dest="x"),
-    error_of(comm.bcast, 1, root=2**70), error_of(MPI.Request.Waitall, 3), error_of(comm.Send, bytearray(1), 0, tag=None),
+    error_of(comm.bcast, 1, root=2**70), error_of(MPI.Request.Waitall, 3),
+    error_of(comm.Send, bytearray(1), 0, tag=None),
 ]
-seen["handlers"] = [str(signal.getsignal(number)) for number in (signal.SIGSEGV, signal.SIGURG, signal.SIGTERM)]
+seen["handlers"] = [str(signal.getsignal(number))[:30] for number in range(1, 32)]
 
 buffer = numpy.zeros(1)
 watcher = weakref.ref(buffer)

@@ -110,7 +110,7 @@ def test_mpmd_with_the_users_own_variables_and_a_script_between(jobs, environmen
 
 def test_the_jobs_own_sitecustomize_still_runs(jobs, tmp_path):
     jobs.script("import builtins; builtins.RAN = VALUE = 4", "sitecustomize.py")
-    show = "import sitecustomize, sys; print(RAN, sitecustomize.VALUE, 'hangwatch/probe' in str(sys.path))"
+    show = "import sitecustomize as s, sys; print(RAN, s.VALUE, '/probe' in str(sys.path))"
     job = jobs.run(python_in("mpich"), "-c", show, env={"PYTHONPATH": str(tmp_path)})
     job.assert_healthy()
     assert job.stdout == "4 4 False\n"
