@@ -3,22 +3,31 @@
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import grpc
 
 from hangwatch.rpc import watch_pb2 as pb
+from hangwatch.rpc.address import Address, first_to_answer
 from hangwatch.rpc.channel import Connection
 
-_REDIAL_S = 0.5
+_REDIAL_S = 0.1, 2.0  # at first, and at the longest
 _REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
+
+
+@dataclass(frozen=True)
+class Target:
+    addresses: Sequence[Address]  # all of the coordinator's, of which this host may reach only one
+    secret: str
+    authority: bytes = b""  # whom to trust for TLS; empty for no TLS
 
 
 class Link:
     def __init__(
-        self, connection: Connection, hello: pb.Heartbeat, obey: Callable[[pb.Command], None]
+        self, target: Target, hello: pb.Heartbeat, obey: Callable[[pb.Command], None]
     ) -> None:
-        self._connection, self._hello, self._obey = connection, hello, obey
+        self._target, self._hello, self._obey = target, hello, obey
         self._outbox: queue.SimpleQueue[pb.Heartbeat | None] | None = None
         self.refusal = ""
         threading.Thread(target=self._keep_dialling, daemon=True).start()
@@ -34,17 +43,38 @@ class Link:
             outbox.put(heartbeat)
 
     def _keep_dialling(self) -> None:
+        addresses = list(self._target.addresses)
+        if len(addresses) > 1:  # one such as docker0's is on every host, and here it means this one
+            addresses = [each for each in addresses if not each.is_this_host()] or addresses
+        strangers: set[Address] = set()
+        pause = _REDIAL_S[0]
         while True:
-            outbox: queue.SimpleQueue[pb.Heartbeat | None] = queue.SimpleQueue()
-            outbox.put(self._hello)
+            # Names are resolved each time: a launcher pod that is replaced has another address.
+            found = first_to_answer(each for each in addresses if each not in strangers)
+            if found is None:
+                strangers.clear()
+            elif self._stream(*found):
+                pause = _REDIAL_S[0]
+            elif len(strangers) + 1 < len(addresses):
+                strangers.add(found[0])
+            time.sleep(pause)
+            pause = min(1.3 * pause, _REDIAL_S[1])
+
+    def _stream(self, named: Address, number: Address) -> bool:
+        """Until it breaks. Returns whether the coordinator had accepted it."""
+        connection = Connection(
+            str(number), self._target.secret, self._target.authority, named.host
+        )
+        outbox: queue.SimpleQueue[pb.Heartbeat | None] = queue.SimpleQueue()
+        outbox.put(self._hello)
+        with connection.channel:
             try:
-                for command in self._connection.stub.Watch(
-                    iter(outbox.get, None), metadata=self._connection.metadata, wait_for_ready=True
-                ):
+                heartbeats = iter(outbox.get, None)
+                for command in connection.stub.Watch(heartbeats, metadata=connection.metadata):
                     self._outbox, self.refusal = outbox, ""
                     self._obey(command)
             except grpc.RpcError as error:
                 self.refusal = (error.details() or "") if error.code() in _REFUSALS else ""
-            self._outbox = None
+            accepted, self._outbox = self.is_up, None
             outbox.put(None)
-            time.sleep(_REDIAL_S)
+        return accepted

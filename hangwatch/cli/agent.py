@@ -1,32 +1,50 @@
 import os
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from hangwatch.cli.options import JobId, become_a_service
+from hangwatch.cli import options
+from hangwatch.probe.settings import SECRET_VARIABLE
+from hangwatch.rpc.address import Address
+from hangwatch.rpc.secret import agreed_secret
 
 
 def agent(
-    coordinator: Annotated[str, typer.Option(envvar="HANGWATCH_COORDINATOR", metavar="HOST:PORT")],
-    secret_file: Annotated[Path, typer.Option(envvar="HANGWATCH_SECRET_FILE", metavar="FILE")],
-    job_id: JobId = "",
-    logs: Annotated[
-        str,
-        typer.Option(envvar="HANGWATCH_LOGS", metavar="DIR", help="Where flight logs are kept."),
+    coordinator: options.Coordinator,
+    secret_file: options.SecretFile = None,
+    job_id: options.JobId = "",
+    logs: options.Logs = "",
+    tls_ca: options.TlsCa = "",
+    health: Annotated[
+        str, typer.Option(metavar="[HOST]:PORT", help="Answer gRPC health checks here.")
     ] = "",
+    metrics: options.Metrics = "",
     run_id: Annotated[str, typer.Option(hidden=True)] = "",
+    guest: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """The half that runs beside the ranks of one host."""
-    become_a_service(outlive_signals=bool(run_id))
+    options.become_a_service(outlive_signals=bool(run_id))
     if run_id:  # a rank may have started us, and we would share the one core that it is bound to
         with suppress(OSError):
             os.sched_setaffinity(0, range(os.cpu_count() or 1))
     from hangwatch.agent.host import AgentOptions, HostAgent
-    from hangwatch.rpc.channel import Connection
-    from hangwatch.rpc.secret import read_secret
+    from hangwatch.agent.link import Target
 
-    connection = Connection(coordinator, read_secret(secret_file))
-    HostAgent(connection, AgentOptions(job_id, run_id, logs)).serve()
+    target = Target(
+        [Address.parse(address) for address in coordinator.split(",")],
+        os.environ.get(SECRET_VARIABLE) or agreed_secret(secret_file, job_id),
+        options.authority_from(tls_ca),
+    )
+    host = HostAgent(target, AgentOptions(job_id, run_id, logs, guest))
+    if guest:
+        from hangwatch.launch.guest import stand_in_for_coordinator
+
+        stand_in_for_coordinator(host)
+    if run_id or not (health or metrics):  # HANGWATCH_METRICS is for the run's coordinator
+        host.serve()
+    else:
+        from hangwatch.agent.monitoring import serve_monitored
+
+        serve_monitored(host, job_id, options.address_from(health), options.address_from(metrics))
     os._exit(0)  # without waiting for a py-spy that is still at work

@@ -10,6 +10,8 @@ import typer
 from hangwatch.durations import parse_duration
 from hangwatch.errors import UserError
 from hangwatch.model.plan import Policy
+from hangwatch.rpc.address import Address
+from hangwatch.rpc.secret import read_file
 
 Out = Annotated[
     Path,
@@ -50,6 +52,97 @@ Baseline = Annotated[
 JobId = Annotated[
     str, typer.Option(envvar="HANGWATCH_JOB_ID", metavar="ID", help="The job's name in reports.")
 ]
+
+Coordinator = Annotated[
+    str,
+    typer.Option(
+        envvar="HANGWATCH_COORDINATOR",
+        metavar="HOST:PORT",
+        help="Where the job's coordinator is. A `run` on that host starts it.",
+    ),
+]
+Listen = Annotated[
+    str,
+    typer.Option(
+        envvar="HANGWATCH_LISTEN",
+        metavar="[HOST]:PORT",
+        help="Where the coordinator listens for other hosts. :0 is any port of every interface.",
+    ),
+]
+SecretFile = Annotated[
+    Path | None,
+    typer.Option(
+        envvar="HANGWATCH_SECRET_FILE", metavar="FILE", help="A secret that every host has."
+    ),
+]
+TlsCert = Annotated[
+    str,
+    typer.Option(
+        envvar="HANGWATCH_TLS_CERT", metavar="FILE", help="The coordinator's certificate."
+    ),
+]
+TlsKey = Annotated[
+    str, typer.Option(envvar="HANGWATCH_TLS_KEY", metavar="FILE", help="The certificate's key.")
+]
+TlsCa = Annotated[
+    str,
+    typer.Option(
+        envvar="HANGWATCH_TLS_CA", metavar="FILE", help="Whom agents trust for that certificate."
+    ),
+]
+Logs = Annotated[
+    str,
+    typer.Option(
+        envvar="HANGWATCH_LOGS",
+        metavar="DIR",
+        help="Where ranks keep flight logs for agents that run alone, such as sidecars.",
+    ),
+]
+Metrics = Annotated[
+    str,
+    typer.Option(
+        envvar="HANGWATCH_METRICS", metavar="[HOST]:PORT", help="Serve Prometheus metrics here."
+    ),
+]
+VerdictFile = Annotated[
+    str,
+    typer.Option(
+        envvar="HANGWATCH_VERDICT_FILE",
+        metavar="FILE",
+        help="Keep the latest verdict in this file.",
+    ),
+]
+
+
+def address_from(text: str) -> Address | None:
+    return Address.parse(text) if text else None
+
+
+def path_from(text: str) -> str:
+    """Agents and the coordinator work in another folder."""
+    return text and os.path.abspath(text)
+
+
+def tls_from(certificate: str, key: str) -> tuple[str, str] | None:
+    if not certificate and not key:
+        return None
+    import ssl
+
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password=str)
+    except OSError as error:
+        raise UserError(
+            "--tls-cert and --tls-key must name a PEM certificate and its unencrypted key "
+            f"({error.strerror})"
+        ) from None
+    return path_from(certificate), path_from(key)
+
+
+def authority_from(path: str) -> bytes:
+    authority = read_file(path, "TLS authority") if path else b""
+    if path and b"BEGIN CERTIFICATE" not in authority:
+        raise UserError(f"--tls-ca: {path} holds no PEM certificate")
+    return authority
 
 
 def _duration(option: str, text: str, word_for_none: str) -> float | None:

@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 
 from hangwatch.coordinator.worlds import Worlds
 from hangwatch.model.ranges import MAX_RANKS
+from hangwatch.model.rank import RankState
 from hangwatch.model.run import Host
 from hangwatch.model.stack import Dump, Frame
 from hangwatch.rpc import codec
@@ -20,11 +21,25 @@ _MISSED_BEATS = 3
 _SILENCE_MARGIN_S = 1.5  # for an agent that is short of CPU
 
 
+Commands = asyncio.Queue[pb.Command]
+
+
+@dataclass(eq=False)
+class Agent:
+    """A host has one, unless several `hangwatch run` commands on it have joined the job."""
+
+    heard: float
+    commands: Commands | None = None  # None while it is not connected
+    states: Sequence[RankState] = ()
+
+    @property
+    def has_living_ranks(self) -> bool:
+        return any(state.life != "gone" for state in self.states)
+
+
 @dataclass
 class Link:
-    name: str
-    heard: float
-    commands: "asyncio.Queue[pb.Command] | None" = None  # None while it is not connected
+    agents: dict[str, Agent] = field(default_factory=dict)  # by guest id
     details: Host | None = None
 
 
@@ -33,7 +48,7 @@ class Round:
     """The answers to one request for fresh heartbeats."""
 
     world: str
-    awaited: set[str]
+    awaited: set[Agent]
     complete: asyncio.Event = field(default_factory=asyncio.Event)
     answered: set[str] = field(default_factory=set)
     dumps: dict[int, Dump] = field(default_factory=dict)
@@ -49,28 +64,34 @@ class Hosts:
         self._rounds: dict[int, Round] = {}
         self._round_ids = count(time.monotonic_ns())  # a restarted coordinator repeats none
 
-    def connect(self, name: str) -> "asyncio.Queue[pb.Command]":
-        link = self.links.setdefault(name, Link(name, time.monotonic()))
-        link.commands = asyncio.Queue()
+    def connect(self, hello: pb.Heartbeat) -> Commands:
+        details = codec.decode_host(hello.host_details) if hello.host_details else None
+        link = self.links.setdefault(hello.host, Link())
+        link.details = link.details or details
+        agent = link.agents.setdefault(hello.guest, Agent(time.monotonic()))
+        commands = Commands()
+        # A second stream takes over only with its first sound heartbeat.
+        agent.commands = agent.commands or commands
         if len(self.links) > _HEARTBEATS_PER_S * self.interval:
             self.interval *= 2
             self.broadcast(self._welcome())
-        else:
-            link.commands.put_nowait(self._welcome())
-        return link.commands
+        commands.put_nowait(self._welcome())
+        return commands
 
     def _welcome(self) -> pb.Command:
         welcome = pb.Welcome(run_id=self.run_id, seconds_between_heartbeats=self.interval)
         return pb.Command(welcome=welcome)
 
-    def disconnect(self, name: str, commands: "asyncio.Queue[pb.Command]") -> None:
-        if self.links[name].commands is commands:
-            self.links[name].commands = None
+    def disconnect(self, hello: pb.Heartbeat, commands: Commands) -> None:
+        agent = self.links[hello.host].agents[hello.guest]
+        if agent.commands is commands:
+            agent.commands = None
             for round_ in self._rounds.values():
-                self._excuse(round_, name)
+                self._excuse(round_, agent)
 
-    def receive(self, name: str, heartbeat: pb.Heartbeat) -> None:
+    def receive(self, hello: pb.Heartbeat, heartbeat: pb.Heartbeat, commands: Commands) -> None:
         """Raises ValueError or codec.Malformed, and changes nothing, unless all is sound."""
+        name = hello.host
         states = [codec.decode_state(report.state) for report in heartbeat.ranks]
         for state in states:
             if state.host != name or not 0 <= state.rank < max(state.size, 1) <= MAX_RANKS:
@@ -84,38 +105,58 @@ class Hosts:
         link = self.links[name]
         if heartbeat.host_details:
             link.details = codec.decode_host(heartbeat.host_details)
-        link.heard = time.monotonic()
-        self._worlds.update(name, states)
+        agent = link.agents[hello.guest]
+        agent.heard, agent.commands, agent.states = time.monotonic(), commands, states
+        self._worlds.update(name, [state for each in link.agents.values() for state in each.states])
         if round_ is not None:
             for dump in dumps.values():
                 for thread in dump.threads:  # most ranks have the same stacks: keep each once
                     thread.frames = round_.stacks.setdefault(thread.frames, thread.frames)
             round_.dumps |= dumps
-            round_.answered.add(name)
-            self._excuse(round_, name)
+            self._excuse(round_, agent)
+            if round_.awaited.isdisjoint(link.agents.values()):
+                round_.answered.add(name)
 
-    def _excuse(self, round_: Round, name: str) -> None:
-        round_.awaited.discard(name)
+    def _excuse(self, round_: Round, agent: Agent) -> None:
+        round_.awaited.discard(agent)
         if not round_.awaited:
             round_.complete.set()
 
+    def _agents(self, names: Collection[str] | None = None) -> Iterator[Agent]:
+        for name in self.links if names is None else names:
+            yield from self.links[name].agents.values()
+
+    @property
+    def has_guests(self) -> bool:
+        links = self.links.values()
+        return any(
+            guest and agent.commands for link in links for guest, agent in link.agents.items()
+        )
+
+    def _silent_since(self, now: float) -> float:
+        return now - _MISSED_BEATS * self.interval - _SILENCE_MARGIN_S
+
     def silent(self, now: float) -> dict[str, float]:
-        limit = _MISSED_BEATS * self.interval + _SILENCE_MARGIN_S
+        """Hosts with running ranks that are not heard from. Prometheus's thread calls this too."""
+        since = self._silent_since(now)
         return {
-            name: now - link.heard for name, link in self.links.items() if now - link.heard > limit
+            name: now - agent.heard
+            for name, link in self.links.copy().items()
+            for agent in tuple(link.agents.values())
+            if agent.heard < since and agent.has_living_ranks
         }
 
     def forgive_silence(self, now: float, since: float) -> None:
         """The coordinator itself was not listening."""
-        for link in self.links.values():
-            link.heard = min(now, link.heard + now - since)
+        for agent in self._agents():
+            agent.heard = min(now, agent.heard + now - since)
 
-    def broadcast(self, command: pb.Command, names: Collection[str] | None = None) -> set[str]:
+    def broadcast(self, command: pb.Command, names: Collection[str] | None = None) -> set[Agent]:
         reached = set()
-        for name in self.links if names is None else names:
-            if commands := self.links[name].commands:
-                commands.put_nowait(command)
-                reached.add(name)
+        for agent in self._agents(names):
+            if agent.commands:
+                agent.commands.put_nowait(command)
+                reached.add(agent)
         return reached
 
     async def collect(
@@ -124,7 +165,8 @@ class Hosts:
         """Hosts that have not answered in time are left out: one slow host holds up nothing."""
         request.id = next(self._round_ids)
         asked = self.broadcast(pb.Command(collect=request), names)
-        round_ = Round(request.world, asked - self.silent(time.monotonic()).keys())
+        since = self._silent_since(time.monotonic())
+        round_ = Round(request.world, {agent for agent in asked if agent.heard >= since})
         self._rounds[request.id] = round_
         try:
             if round_.awaited:

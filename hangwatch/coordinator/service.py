@@ -24,7 +24,8 @@ class Service:
             (v for key, v in context.invocation_metadata() or () if key == SECRET_KEY), None
         )
         if not isinstance(given, str) or not hmac.compare_digest(given.encode(), self._secret):
-            await context.abort(grpc.StatusCode.UNAUTHENTICATED, "the secret is missing or wrong")
+            problem = "the secret is missing or wrong; give both sides the same --secret-file"
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, problem)
 
     async def _check_job(self, heartbeat: pb.Heartbeat, context: Context) -> None:
         run = self._coordinator.plan.run
@@ -44,21 +45,28 @@ class Service:
             await context.abort(
                 grpc.StatusCode.PERMISSION_DENIED, "this coordinator has another run"
             )
-        commands = hosts.connect(hello.host)
+        try:
+            await self._follow(hello, heartbeats, context)
+        except (ValueError, codec.Malformed) as error:
+            await context.abort(
+                grpc.StatusCode.INVALID_ARGUMENT, f"malformed heartbeat: {error}"[:200]
+            )
+
+    async def _follow(
+        self, hello: pb.Heartbeat, heartbeats: AsyncIterator[pb.Heartbeat], context: Context
+    ) -> None:
+        hosts = self._coordinator.hosts
+        commands = hosts.connect(hello)
         sender = asyncio.create_task(_send(commands, context))
         try:
             async for heartbeat in heartbeats:
                 await self._check_job(heartbeat, context)
                 # A sidecar speaks of the attempt before until it has read its welcome.
                 if heartbeat.run_id == hosts.run_id:
-                    hosts.receive(hello.host, heartbeat)
-        except (ValueError, codec.Malformed) as error:
-            await context.abort(
-                grpc.StatusCode.INVALID_ARGUMENT, f"malformed heartbeat: {error}"[:200]
-            )
+                    hosts.receive(hello, heartbeat, commands)
         finally:
             sender.cancel()
-            hosts.disconnect(hello.host, commands)
+            hosts.disconnect(hello, commands)
 
     async def Status(self, _request: pb.StatusRequest, context: Context) -> pb.StatusReply:
         await self._admit(context)

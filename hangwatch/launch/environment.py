@@ -1,6 +1,7 @@
 """The environment that brings the probe into a job."""
 
 import os
+import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,6 +19,12 @@ def own_command(*arguments: str) -> list[str]:
     `-E`, since on other hosts it inherits the job's PYTHONPATH and PYTHONHOME.
     """
     return [str(_PACKAGE.parent), sys.executable, "-E", "-m", "hangwatch", *arguments]
+
+
+def starter_script() -> str:
+    """Shell code that starts the host's agent. It does nothing where hangwatch is missing."""
+    command = shlex.join([sys.executable, "-E", "-S", "-m", "hangwatch.probe"])
+    return f"(cd {shlex.quote(str(_PACKAGE.parent))} && {command}) </dev/null >/dev/null 2>&1"
 
 
 def unwatched(env: Mapping[str, str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 
-from hangwatch.launch.environment import SITE
+from hangwatch.launch.environment import SITE, starter_script
 
 _MPI_LAUNCHERS = ("mpirun", "mpiexec", "orterun", "prterun")
 # Options of Open MPI and MPICH, without their dashes, by how many values follow.
@@ -47,7 +47,7 @@ def program_positions(command: Sequence[str]) -> list[int]:
     return positions
 
 
-def shim(env: Mapping[str, str]) -> list[str]:
+def shim(env: Mapping[str, str], starts_agent: bool) -> list[str]:
     """Puts the probe on whatever PYTHONPATH the rank turns out to have, and becomes the program.
 
     It is spelt out in full, so that it does no harm on a host where hangwatch is not installed.
@@ -56,17 +56,17 @@ def shim(env: Mapping[str, str]) -> list[str]:
         f"site={shlex.quote(SITE)}; "
         'case ":$PYTHONPATH:" in *":$site:"*) ;; '
         '*) export PYTHONPATH="$site${PYTHONPATH:+:$PYTHONPATH}" ;; esac; '
-        'exec "$@"'
     )
+    script += f'{starter_script()}; exec "$@"' if starts_agent else 'exec "$@"'
     # dash drops the variables that hold bash's exported functions, such as `module`.
     shell = "/bin/bash" if any(name.startswith("BASH_FUNC_") for name in env) else "/bin/sh"
     return [shell, "-c", script, "hangwatch"]
 
 
-def adapted(command: Sequence[str], env: Mapping[str, str]) -> list[str]:
+def adapted(command: Sequence[str], env: Mapping[str, str], many_hosts: bool = False) -> list[str]:
     words = list(command)
     positions = program_positions(command) if is_mpi_launcher(command) else []
-    if positions and any("PYTHONPATH" in word for word in command[: positions[-1]]):
+    if positions and (many_hosts or any("PYTHONPATH" in w for w in command[: positions[-1]])):
         for at in reversed(positions):
-            words[at:at] = shim(env)
+            words[at:at] = shim(env, many_hosts)
     return words

@@ -1,8 +1,8 @@
 """Starting processes, and leaving none behind."""
 
 import ctypes
-import os
 import signal
+import subprocess
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -31,15 +31,17 @@ def adopt_orphans() -> None:
 def start_job(command: Sequence[str], env: Mapping[str, str], mask: Collection[int]) -> int:
     """In our own process group and with our descriptors, just as if the shell had started it."""
     try:
-        return os.posix_spawnp(
-            command[0],
-            list(command),
-            env,
-            setsigmask=mask,
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these for itself
+        # Not posix_spawn: glibc's leaves two signals ignored in the child.
+        job = subprocess.Popen(
+            command,
+            env=env,
+            close_fds=False,
+            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
         )
     except OSError as error:
         raise CannotStart(command[0], error) from None
+    job.returncode = 0  # the supervisor reaps it, so subprocess must not
+    return job.pid
 
 
 def job_processes(spared: Collection[int]) -> list[psutil.Process]:

@@ -4,75 +4,151 @@ import os
 import shutil
 import socket
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
-from hangwatch.bundle.folder import RunFolder
 from hangwatch.errors import UserError
-from hangwatch.launch import launchers
+from hangwatch.launch import courier, launchers, ports, reach
 from hangwatch.launch.environment import own_command, watched
 from hangwatch.launch.helper import Helper
+from hangwatch.launch.meeting import default_meeting
 from hangwatch.launch.processes import CannotStart
+from hangwatch.launch.setup import Cluster, open_run
 from hangwatch.launch.supervisor import Supervisor
-from hangwatch.model.plan import Plan, Policy
-from hangwatch.model.run import Run, Summary, utc_now
-from hangwatch.probe.settings import AGENT_PID_FILE, Settings, logs_folder
-from hangwatch.redact import redact_command, secrets_in
-from hangwatch.rpc.secret import create_secret
+from hangwatch.model.plan import Policy
+from hangwatch.probe.agent_starter import claim_host
+from hangwatch.probe.settings import SECRET_VARIABLE, Settings, logs_folder
+from hangwatch.rpc.address import Address
+from hangwatch.rpc.secret import agreed_secret, create_secret, read_secret
+from hangwatch.terminal import say
 
 
-def run_job(command: Sequence[str], out: Path, policy: Policy, job_id: str = "") -> int:
+def run_job(
+    command: Sequence[str], out: Path, policy: Policy, cluster: Cluster | None = None
+) -> int:
     """Returns the status to exit with. Raises UserError only before the job has started."""
-    folder = RunFolder.create(out, job_id)
-    run = Run(
-        id=os.urandom(8).hex(),
-        job_id=job_id or folder.path.name,
-        command=redact_command(command, secrets_in(os.environ)),
-        started=utc_now(),
-    )
-    # Bound but not listening: it keeps the port for the coordinator, however often that restarts.
-    with socket.socket() as reservation:
-        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
-        reservation.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{reservation.getsockname()[1]}"
-        plan = Plan(run, policy, address, address, _text(folder.path), _text(os.getcwd()))
-        folder = RunFolder(folder.path.absolute())
+    cluster, secret = _with_defaults(command, cluster or Cluster())
+    with ExitStack() as held:
+        if meeting := cluster.coordinator:
+            # The first to come on the coordinator's own host starts it, and the others join.
+            wanted = cluster.listen or (
+                meeting if meeting.is_loopback else meeting._replace(host="")
+            )
+            listen = _reserved(wanted, held) if meeting.is_this_host() else None
+            if listen is None:
+                return _join(command, cluster, secret, held)
+        elif cluster.listen:
+            if not (listen := _reserved(cluster.listen, held)):
+                say(f"cannot listen on {cluster.listen}, so only this host's ranks are watched")
+        elif reach.has_other_hosts(command, os.environ):
+            listen = _reserved(Address("", 0), held)
+        else:
+            listen = None
+        return _lead(command, out, policy, replace(cluster, listen=listen), secret, held)
+
+
+def _with_defaults(command: Sequence[str], cluster: Cluster) -> tuple[Cluster, str]:
+    """Also the secret, which is empty where a random one will do."""
+    meeting = default_meeting(command, os.environ)
+    job_id = cluster.job_id or (meeting.job_id if meeting else os.environ.get("SLURM_JOB_ID", ""))
+    cluster = replace(cluster, job_id=job_id)
+    if cluster.coordinator and not job_id:
+        raise UserError("--coordinator needs a --job-id, the same on every node")
+    if cluster.coordinator or cluster.secret_file:
+        secret = agreed_secret(cluster.secret_file, job_id)
+    elif meeting:
         try:
-            create_secret(folder.secret)
-            folder.write_plan(plan)
-            folder.write_summary(Summary(run))
-        except OSError as error:
-            shutil.rmtree(folder.path, ignore_errors=True)
-            raise UserError(
-                f"cannot write to {out} ({error.strerror}); choose another folder with --out"
-            ) from None
-        return _supervise(command, plan, folder)
+            secret = agreed_secret(None, job_id)
+        except UserError as error:  # the user did not ask to join, so this must not stop the job
+            say(f"{error}; only this node is watched. Give every node the same --secret-file")
+            return cluster, ""
+    else:
+        secret = ""
+    return replace(
+        cluster, coordinator=cluster.coordinator or (meeting and meeting.coordinator)
+    ), secret
 
 
-def _text(path: Path | str) -> str:
-    return os.fsencode(path).decode(errors="replace")
+def _reserved(address: Address, held: ExitStack) -> Address | None:
+    with suppress(OSError):
+        return ports.reserve(address, held)
+    return None
 
 
-def _supervise(command: Sequence[str], plan: Plan, folder: RunFolder) -> int:
-    agent = ["agent", "--coordinator", plan.address, "--secret-file", str(folder.secret)]
-    agent += ["--run-id", plan.run.id]
-    logs = None
-    with suppress(OSError):  # the probes will say so themselves
-        logs = logs_folder(plan.run.id)
-        # They let this process and its descendants, the agent among them, trace them.
-        Path(logs, AGENT_PID_FILE).write_text(str(os.getpid()))
-    env = watched(os.environ, Settings(plan.run.id, "", own_command(*agent)))
+def _lead(
+    command: Sequence[str],
+    out: Path,
+    policy: Policy,
+    cluster: Cluster,
+    secret: str,
+    held: ExitStack,
+) -> int:
+    plan, folder = open_run(command, out, policy, cluster, secret, held)
+    agent = ["agent", f"--run-id={plan.run.id}", f"--logs={cluster.logs}"]
+    local = [*agent, f"--coordinator={plan.address}", f"--secret-file={folder.secret}", "--tls-ca="]
+    remote = local
+    if cluster.listen:
+        secret_file = (cluster.secret_file or folder.secret).absolute()
+        remote = [*agent, *_way_here(cluster.listen, cluster), f"--secret-file={secret_file}"]
+    # With --logs, the other hosts have agents already.
+    settings = Settings(plan.run.id, cluster.logs, [] if cluster.logs else own_command(*remote))
+    env = watched(os.environ, settings)
+    starts_agents = bool(cluster.listen and settings.agent_command)
+    secret = read_secret(folder.secret)
+    if starts_agents and not cluster.secret_file and reach.keeps_variables_private(command):
+        env[SECRET_VARIABLE] = secret
+    _own_logs(plan.run.id, cluster.logs, held)
     supervisor = Supervisor()
     helpers = [
         Helper(["coordinator", "--run", str(folder.path), "--supervised"], hear=supervisor.hear),
-        Helper(agent, log=folder.log),
+        Helper(local, log=folder.log),
     ]
+    if starts_agents:
+        supervisor.once_started = lambda: courier.deliver(command, settings, secret)
     try:
-        return supervisor.run(launchers.adapted(command, env), env, helpers)
+        return supervisor.run(launchers.adapted(command, env, starts_agents), env, helpers)
     except CannotStart:
         shutil.rmtree(folder.path, ignore_errors=True)
         raise
-    finally:
-        folder.close()
-        if logs:
-            shutil.rmtree(logs, ignore_errors=True)
+
+
+def _way_here(listen: Address, cluster: Cluster) -> list[str]:
+    """The options by which an agent on another host finds this one."""
+    if not listen.is_wildcard:
+        hosts = [listen.host]
+    elif cluster.tls:  # a certificate is for a name
+        hosts = [socket.gethostname()]
+    else:
+        hosts = reach.own_addresses() or ["127.0.0.1"]
+    addresses = ",".join(str(Address(host, listen.port)) for host in hosts)
+    return [f"--coordinator={addresses}", f"--tls-ca={cluster.tls_ca if cluster.tls else ''}"]
+
+
+def _join(command: Sequence[str], cluster: Cluster, secret: str, held: ExitStack) -> int:
+    run_id = os.urandom(8).hex()
+    supervisor = Supervisor()
+    helpers = []
+    if logs := _own_logs(run_id, cluster.logs, held):
+        with suppress(OSError):
+            create_secret(logs / "secret", secret)
+        agent = ["agent", "--guest", f"--run-id={run_id}", f"--job-id={cluster.job_id}"]
+        agent += [f"--coordinator={cluster.coordinator}", f"--secret-file={logs / 'secret'}"]
+        agent += [f"--logs={cluster.logs}", f"--tls-ca={cluster.tls_ca}"]
+        helpers.append(Helper(agent, hear=supervisor.hear))
+        say(f"joining job {cluster.job_id} at {cluster.coordinator}, which gives the verdicts")
+    env = watched(os.environ, Settings(run_id, cluster.logs, []))
+    return supervisor.run(launchers.adapted(command, env, False), env, helpers)
+
+
+def _own_logs(run_id: str, root: str, held: ExitStack) -> Path | None:
+    """Ranks on this host let this process and its descendants, the agent among them, trace them."""
+    try:
+        folder = logs_folder(run_id, root)
+        held.callback(shutil.rmtree, folder, ignore_errors=True)
+        if (claim := claim_host(folder)) is not None:
+            held.callback(os.close, claim)
+            os.write(claim, str(os.getpid()).encode())
+    except OSError:  # the probes will say so themselves
+        return None
+    return Path(folder)

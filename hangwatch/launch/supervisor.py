@@ -32,6 +32,7 @@ class Supervisor:
     def __init__(self) -> None:
         self._events: queue.SimpleQueue[signal.struct_siginfo | str] = queue.SimpleQueue()
         self.hear: Callable[[str], None] = self._events.put
+        self.once_started: Callable[[], None] = lambda: None
         self._helpers: list[Helper] = []
         self._job = 0
         self._status: int | None = None
@@ -54,6 +55,7 @@ class Supervisor:
         self._helpers = helpers
         for helper in helpers:
             helper.start()
+        self.once_started()
 
         while self._status is None:
             self._next_event()

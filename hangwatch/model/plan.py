@@ -16,11 +16,14 @@ class Policy(Record):
 class Plan(Record):
     run: Run
     policy: Policy
-    listen: str  # HOST:PORT
-    address: str  # at which this host reaches the coordinator
+    listen: str  # HOST:PORT, for other hosts; the same as `address` if there are none
+    address: str  # on loopback and without TLS, for this host
     folder_name: str  # the run folder, as the user would type it
     working_folder: str
+    tls: tuple[str, str] | None = None  # the files of the certificate and its key
+    metrics: str = ""  # HOST:PORT
+    verdict_file: str = ""
 
     @property
     def is_local(self) -> bool:
-        return self.listen.startswith("127.")
+        return self.listen == self.address

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from .settings import AGENT_PID_FILE, Settings
+from .settings import AGENT_PID_FILE, SECRET_VARIABLE, Settings
 
 _PR_SET_PTRACER = 0x59616D61
 # The shell leaves at once, so the agent is no child of the rank. A killed agent is started again.
@@ -12,7 +12,9 @@ _KEEP_RUNNING = """
 cd "$1" || exit
 file=$2
 shift 2
-sh -c 'for try in 1 2 3 4 5 6 7 8; do "$@" && break; sleep 1; done' hangwatch "$@" &
+unset HANGWATCH_PROBE OMPI_HANGWATCH_PROBE
+sh -c 'for try in 1 2 3 4 5 6 7 8; do "$@" && break; sleep 1; done' hangwatch "$@" \\
+  2>>"${file%/*}/agent.txt" &
 echo $! >"$file"
 """
 
@@ -22,17 +24,33 @@ _pid_file = ""
 def ensure_agent(settings: Settings, folder: str) -> None:
     global _pid_file
     _pid_file = os.path.join(folder, AGENT_PID_FILE)
-    if settings.agent_command:
+    claim = claim_host(folder) if settings.agent_command else None
+    if claim is not None:
         try:
-            os.close(os.open(_pid_file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
-        except FileExistsError:
-            pass
-        else:
-            _spawn(settings.agent_command)
+            _spawn(settings.agent_command, claim)
+        finally:
+            os.close(claim)
+    os.environ.pop(SECRET_VARIABLE, None)  # training scripts like to log their environment
     allow_tracing()
 
 
-def _spawn(command: list[str]) -> None:
+def claim_host(folder: str) -> int | None:
+    """A descriptor to keep open while this host has an agent, or None if it has one already.
+
+    A lock, since a file would outlast an agent that Slurm killed at the end of an earlier step.
+    """
+    import fcntl
+
+    claim = os.open(os.path.join(folder, AGENT_PID_FILE), os.O_WRONLY | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(claim)
+        return None
+    return claim
+
+
+def _spawn(command: list[str], claim: int) -> None:
     import subprocess
 
     # MPICH waits for every process that holds one of a rank's descriptors.
@@ -42,6 +60,7 @@ def _spawn(command: list[str]) -> None:
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
+        pass_fds=(claim,),
     )
 
 

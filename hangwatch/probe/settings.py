@@ -7,6 +7,8 @@ import os
 VARIABLE = "HANGWATCH_PROBE"
 # Open MPI sends every OMPI_ variable to other hosts, and no others unless it is asked to.
 FORWARDED_VARIABLE = "OMPI_" + VARIABLE
+# For agents on hosts that cannot read the run's folder. Set only where it reaches no command line.
+SECRET_VARIABLE = "OMPI_HANGWATCH_SECRET"
 AGENT_PID_FILE = "agent.pid"
 
 _SEPARATOR = "|"

@@ -13,7 +13,7 @@ MAX_HEARTBEAT_BYTES = 16 << 20
 _OPTIONS = [
     ("grpc.enable_http_proxy", 0),  # clusters set http_proxy for downloads, not for this
     ("grpc.max_receive_message_length", 256 << 20),
-    # An agent often starts a moment before its coordinator listens.
+    # A caller may start a moment before its coordinator listens.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 2000),
     # Without pings, a stream over a cut link would be given up only after many minutes.
@@ -24,7 +24,13 @@ _OPTIONS = [
 
 
 class Connection:
-    def __init__(self, address: str, secret: str) -> None:
-        self.channel = grpc.insecure_channel(address, _OPTIONS)
+    def __init__(self, address: str, secret: str, authority: bytes = b"", name: str = "") -> None:
+        """With an `authority`, it uses TLS and accepts only a certificate for `name`."""
+        if authority:
+            options = [*_OPTIONS, ("grpc.ssl_target_name_override", name)]
+            credentials = grpc.ssl_channel_credentials(authority)
+            self.channel = grpc.secure_channel(address, credentials, options)
+        else:
+            self.channel = grpc.insecure_channel(address, _OPTIONS)
         self.stub: Any = CoordinatorStub(self.channel)  # type: ignore[no-untyped-call]
         self.metadata = ((SECRET_KEY, secret),)

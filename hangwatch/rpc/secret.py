@@ -1,22 +1,53 @@
 """The run's secret. It lives in a file that only its owner can read, never on a command line."""
 
+import hashlib
+import hmac
 import os
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 from hangwatch.errors import UserError
 
+_SHORTEST = 16
 
-def create_secret(path: Path) -> None:
+
+def create_secret(path: Path, secret: str = "") -> None:
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-        file.write(secrets.token_hex(32))
+        file.write(secret or secrets.token_hex(32))
+
+
+def read_file(path: Path | str, what: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(1 << 20)
+    except OSError as error:
+        raise UserError(f"cannot read the {what} in {path}: {error.strerror}") from None
 
 
 def read_secret(path: Path) -> str:
-    try:
-        secret = path.read_bytes().strip()
-    except OSError as error:
-        raise UserError(f"cannot read the secret in {path}: {error.strerror}") from None
-    if len(secret) < 16 or not secret.isascii() or not secret.decode().isprintable():
-        raise UserError(f"{path} must hold a secret of at least 16 ASCII characters on one line")
-    return secret.decode()
+    secret = read_file(path, "secret").strip()
+    if len(secret) < _SHORTEST:
+        raise UserError(f"{path} must hold a secret of at least {_SHORTEST} characters")
+    if secret.isascii() and secret.decode().isprintable():
+        return secret.decode()
+    return hashlib.sha256(secret).hexdigest()  # a key or random bytes, which metadata cannot carry
+
+
+def agreed_secret(path: Path | None, job_id: str) -> str:
+    """For commands that are started apart. With no file, they must share the user's home."""
+    if path:
+        return read_secret(path)
+    config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    key = Path(config, "hangwatch", "secret")
+    if not os.path.exists(key):
+        draft = key.with_name(secrets.token_hex(8))
+        # Many hosts get here at once. A link appears whole, and only one of them can make it.
+        with suppress(OSError):
+            key.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            create_secret(draft)
+            try:
+                os.link(draft, key)
+            finally:
+                draft.unlink()
+    return hmac.new(read_secret(key).encode(), os.fsencode(job_id), "sha256").hexdigest()

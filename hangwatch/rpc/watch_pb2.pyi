@@ -34,6 +34,7 @@ class Heartbeat(google.protobuf.message.Message):
     RANKS_FIELD_NUMBER: builtins.int
     ANSWERS_FIELD_NUMBER: builtins.int
     HOST_DETAILS_FIELD_NUMBER: builtins.int
+    GUEST_FIELD_NUMBER: builtins.int
     job_id: builtins.str
     run_id: builtins.str
     """empty until the agent has been welcomed"""
@@ -44,7 +45,11 @@ class Heartbeat(google.protobuf.message.Message):
     answers: builtins.int
     """the Collect that this was taken for, or 0"""
     host_details: builtins.bytes
-    """Host; only with an answer"""
+    """Host; only in the first heartbeat, and with an answer"""
+    guest: builtins.str
+    """Set by the agent of a `hangwatch run` that has joined from outside: that command's own id. It
+    tells apart several on one host.
+    """
     def __init__(
         self,
         *,
@@ -54,8 +59,9 @@ class Heartbeat(google.protobuf.message.Message):
         ranks: collections.abc.Iterable[global___RankReport] | None = ...,
         answers: builtins.int = ...,
         host_details: builtins.bytes = ...,
+        guest: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["answers", b"answers", "host", b"host", "host_details", b"host_details", "job_id", b"job_id", "ranks", b"ranks", "run_id", b"run_id"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["answers", b"answers", "guest", b"guest", "host", b"host", "host_details", b"host_details", "job_id", b"job_id", "ranks", b"ranks", "run_id", b"run_id"]) -> None: ...
 
 global___Heartbeat = Heartbeat
 
@@ -87,6 +93,7 @@ class Command(google.protobuf.message.Message):
     COLLECT_FIELD_NUMBER: builtins.int
     END_FIELD_NUMBER: builtins.int
     LEAVE_FIELD_NUMBER: builtins.int
+    PROFILE_FIELD_NUMBER: builtins.int
     @property
     def welcome(self) -> global___Welcome: ...
     @property
@@ -95,6 +102,8 @@ class Command(google.protobuf.message.Message):
     def end(self) -> global___End: ...
     @property
     def leave(self) -> global___Leave: ...
+    @property
+    def profile(self) -> global___Profile: ...
     def __init__(
         self,
         *,
@@ -102,10 +111,11 @@ class Command(google.protobuf.message.Message):
         collect: global___Collect | None = ...,
         end: global___End | None = ...,
         leave: global___Leave | None = ...,
+        profile: global___Profile | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["collect", b"collect", "command", b"command", "end", b"end", "leave", b"leave", "welcome", b"welcome"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["collect", b"collect", "command", b"command", "end", b"end", "leave", b"leave", "welcome", b"welcome"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing_extensions.Literal["command", b"command"]) -> typing_extensions.Literal["welcome", "collect", "end", "leave"] | None: ...
+    def HasField(self, field_name: typing_extensions.Literal["collect", b"collect", "command", b"command", "end", b"end", "leave", b"leave", "profile", b"profile", "welcome", b"welcome"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["collect", b"collect", "command", b"command", "end", b"end", "leave", b"leave", "profile", b"profile", "welcome", b"welcome"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["command", b"command"]) -> typing_extensions.Literal["welcome", "collect", "end", "leave", "profile"] | None: ...
 
 global___Command = Command
 
@@ -182,7 +192,7 @@ global___Collect = Collect
 
 @typing_extensions.final
 class End(google.protobuf.message.Message):
-    """Kill one world's ranks on this host, and their descendants."""
+    """Kill one world's ranks on this host, and their descendants. With no world, a guest ends its job."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -196,6 +206,30 @@ class End(google.protobuf.message.Message):
     def ClearField(self, field_name: typing_extensions.Literal["world", b"world"]) -> None: ...
 
 global___End = End
+
+@typing_extensions.final
+class Profile(google.protobuf.message.Message):
+    """Sample these ranks for a few seconds, without pausing them. The result comes in their RankState."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WORLD_FIELD_NUMBER: builtins.int
+    RANKS_FIELD_NUMBER: builtins.int
+    SECONDS_FIELD_NUMBER: builtins.int
+    world: builtins.str
+    @property
+    def ranks(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    seconds: builtins.int
+    def __init__(
+        self,
+        *,
+        world: builtins.str = ...,
+        ranks: collections.abc.Iterable[builtins.int] | None = ...,
+        seconds: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["ranks", b"ranks", "seconds", b"seconds", "world", b"world"]) -> None: ...
+
+global___Profile = Profile
 
 @typing_extensions.final
 class Leave(google.protobuf.message.Message):

@@ -16,8 +16,10 @@ def judge(case: Case, unseen: set[int]) -> Verdict | None:
     limit = patience.fixed_limit(case)
     # Past Init the rank certainly exists, and it is only hangwatch that cannot see it.
     at_start = all(wait.operation.kind == "init" for wait in case.waits.values())
-    if at_start and unseen.isdisjoint(case.ranks):
-        if waited < (limit or (_MANY_HOSTS_S if case.evidence.many_hosts else _ONE_HOST_S)):
+    many_hosts = case.evidence.many_hosts
+    # A host that is late, or whose agent is, is not to blame just because time is short.
+    if at_start and unseen.isdisjoint(case.ranks) and not (many_hosts and case.evidence.hurried):
+        if waited < (max(limit or 0, _MANY_HOSTS_S) if many_hosts else limit or _ONE_HOST_S):
             return None
         call = next(iter(case.waits.values())).operation.name
         summary = (

@@ -2,7 +2,9 @@
 
 import contextlib
 
-from .sandbox import CACHE, Sandbox, until
+from tests.harness import ENVIRONMENTS
+
+from .sandbox import Sandbox, until
 
 SSH_CONFIG = """\
 IdentityFile {key}
@@ -118,5 +120,5 @@ def _wall_clock(offset):
     """A time namespace moves only the monotonic clocks, so libfaketime moves the date."""
     if not offset:
         return ""
-    (library,) = (CACHE / "debian/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
+    (library,) = (ENVIRONMENTS / "debian/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
     return f"SetEnv LD_PRELOAD={library} FAKETIME={offset:+} FAKETIME_DONT_FAKE_MONOTONIC=1\n"

@@ -5,7 +5,9 @@ import secrets
 import sys
 from pathlib import Path
 
-from .sandbox import CACHE, until
+from tests.harness import ENVIRONMENTS
+
+from .sandbox import until
 
 ADDRESS = "10.77.0.1"
 STATE = "/var/lib/cluster"
@@ -77,7 +79,7 @@ def start_node(node):
         f"--service-account-signing-key-file={KEY}",
     )
     until(lambda: node.run("ctr", "version", check=False).returncode == 0, "containerd")
-    node.run(Path(__file__).with_name("images.sh"), CACHE, sys.executable)
+    node.run(Path(__file__).with_name("images.sh"), ENVIRONMENTS, sys.executable)
 
     access = f"--kubeconfig={KUBECONFIG}"
 
@@ -91,7 +93,23 @@ def start_node(node):
     node.serve("kubelet", access, f"--config={STATE}/kubelet.json", f"--node-ip={ADDRESS}")
     node.serve("coredns", f"-conf={STATE}/Corefile")
     until(lambda: " Ready " in ask("get", "nodes"), "the node to be ready")
+    node.run("kubectl", access, "create", "-f-", stdin=json.dumps(_volumes(node)))
     return ["kubectl", access]
+
+
+def _volumes(node):
+    """Enough for each test's claim, since nothing here provisions them."""
+    items = []
+    for name in "abcdefgh":
+        node.run("mkdir", "--mode=777", f"{STATE}/{name}")
+        spec = {
+            "accessModes": ["ReadWriteOnce"],
+            "capacity": {"storage": "1Gi"},
+            "hostPath": {"path": f"{STATE}/{name}"},
+        }
+        volume = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}}
+        items.append({**volume, "spec": spec})
+    return {"apiVersion": "v1", "kind": "List", "items": items}
 
 
 def _prepare(node):
@@ -120,6 +138,6 @@ def _prepare(node):
         mount --make-rshared /
         ip link add pods address 02:00:00:00:00:01 type bridge
         ip address add {ADDRESS}/24 dev pods; ip link set pods up
-        openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:{ADDRESS} \
-            -out {CERTIFICATE} -keyout {KEY}
+        openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test \
+            -addext subjectAltName=IP:{ADDRESS} -out {CERTIFICATE} -keyout {KEY}
     """)

@@ -38,12 +38,10 @@ class Namespace:
         self.name = f"hangwatch-test-{uuid.uuid4().hex[:6]}"
         self._key = scratch / "ssh-key"
         cluster.kubectl("create", "namespace", self.name)
-        self.enforce("baseline")
+        cluster.kubectl(
+            "label", "namespace", self.name, "pod-security.kubernetes.io/enforce=baseline"
+        )
         until(lambda: self.list("serviceaccounts"), "the namespace's service account")
-
-    def enforce(self, level):
-        label = f"pod-security.kubernetes.io/enforce={level}"
-        self.cluster.kubectl("label", "--overwrite", "namespace", self.name, label)
 
     def kubectl(self, *words, **options):
         return self.cluster.kubectl(f"--namespace={self.name}", *words, **options)

@@ -10,18 +10,13 @@ from pathlib import Path
 
 import psutil
 
-CHECKOUT = Path(__file__).resolve().parents[3]
-CACHE = Path(
-    os.environ.get("TEST_ENVIRONMENTS")
-    or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "hangwatch-tests")
-)
-PATH = f"{CACHE}/kubernetes/bin:/usr/sbin:/usr/bin:{Path(sys.executable).parent}"
+from tests.harness import ENVIRONMENTS, PATIENCE_S, ROOT, lacking
+
+PATH = f"{ENVIRONMENTS}/kubernetes/bin:/usr/sbin:/usr/bin:{Path(sys.executable).parent}"
 ENVIRONMENT = {"PATH": PATH, "HOME": "/run/home", "LANG": "C.UTF-8"}
-# Generous, since it only bounds a failure, and the machine may be busy with other tests.
-PATIENCE = 120
 
 
-def until(condition, what, patience=PATIENCE):
+def until(condition, what, patience=PATIENCE_S):
     """Return the first true result of `condition`. `what` may be a function, called on failure."""
     deadline = time.monotonic() + patience
     while not (result := condition()):
@@ -34,14 +29,16 @@ class Sandbox:
     """Of the caller's /tmp it sees only `shared`, which stands for a network file system."""
 
     def __init__(self, name, shared, clock_offset=0):
+        if os.geteuid() or not (ENVIRONMENTS / "debian/.ready").exists():
+            lacking("root, or what tests/cluster/tools.sh fetches,")
         self.name = name
         self.shared = shared
         self._cgroups = _make_cgroups(f"hangwatch-test-{uuid.uuid4().hex[:8]}")
         self._children = []
-        namespaces = "--mount --pid --net --uts --ipc --cgroup --time --mount-proc".split()
+        namespaces = ["--mount-proc", "--pid", "--net", "--uts", "--ipc", "--cgroup", "--time"]
         clocks = [f"--monotonic={clock_offset}", f"--boottime={clock_offset}"]
-        boot = [Path(__file__).with_name("boot.sh"), name, CACHE / "debian"]
-        visible = [shared, CHECKOUT, CACHE, sys.prefix]
+        boot = [Path(__file__).with_name("boot.sh"), name, ENVIRONMENTS / "debian"]
+        visible = [shared, ROOT, ENVIRONMENTS, sys.prefix]
         self._unshare = subprocess.Popen(
             self._in_cgroups("unshare", *namespaces, *clocks, "--kill-child", *boot, *visible),
             stdin=subprocess.PIPE,
@@ -74,7 +71,7 @@ class Sandbox:
     def run(self, *command, env=None, stdin="", check=True):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         child = self.start(*command, env=env, **pipes)
-        out, err = child.communicate(stdin, timeout=PATIENCE)
+        out, err = child.communicate(stdin, timeout=PATIENCE_S)
         assert not (check and child.returncode), f"{command} on {self.name}:\n{out}{err}"
         return subprocess.CompletedProcess(command, child.returncode, out, err)
 
@@ -86,7 +83,7 @@ class Sandbox:
 
     def connect(self, interface, other, other_interface):
         """Lay a cable between two sandboxes. Neither end is ever in the caller's network."""
-        here = ["nsenter", f"--net=/proc/{self.pid}/ns/net", CACHE / "debian/usr/bin/ip"]
+        here = ["nsenter", f"--net=/proc/{self.pid}/ns/net", ENVIRONMENTS / "debian/usr/bin/ip"]
         peer = ["peer", other_interface, "netns", str(other.pid)]
         subprocess.run([*here, "link", "add", interface, "type", "veth", *peer], check=True)
 
@@ -106,7 +103,7 @@ class Sandbox:
         for child in self._children:
             child.kill()
             child.wait()
-        self._unshare.wait(PATIENCE)
+        self._unshare.wait(PATIENCE_S)
         self._unshare.stdout.close()
         for cgroup in self._cgroups:
             until(lambda cgroup=cgroup: _remove_cgroup(cgroup), f"{cgroup} to empty")

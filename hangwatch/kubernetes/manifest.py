@@ -1,0 +1,88 @@
+"""Reading a file of Kubernetes objects, and writing it back with little more than the edits."""
+
+import codecs
+import io
+import json
+import re
+from collections.abc import Callable
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
+
+from hangwatch.errors import UserError
+from hangwatch.kubernetes.tree import Node
+
+Edit = Callable[[Node], bool]
+"""Edits one document in place, and says whether it changed anything."""
+
+_DOCUMENT_START = re.compile(r"^(?=---(?:\s|$))", re.MULTILINE)
+_PREAMBLE = re.compile(r"(?:(?:---)?[ \t]*(?:#.*)?\n)*")
+_FIRST_NESTED_KEY = re.compile(r"^\w+:.*\n(?:\s*#.*\n)*( +)\w", re.MULTILINE)
+_FIRST_LIST = re.compile(r"^( *)\w+:.*\n(?:\s*#.*\n)*\1( *)- ", re.MULTILINE)
+
+
+def decode(data: bytes) -> str:
+    # Windows PowerShell's ">" writes UTF-16.
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UserError(f"line {line}: this is not UTF-8 text; save the file as UTF-8") from None
+
+
+def rewrite(text: str, edit: Edit) -> str:
+    """Apply `edit` to each document. One that it leaves alone keeps its exact text."""
+    newline = "\r\n" if "\r\n" in text else "\n"
+    text = re.sub("\r\n?", "\n", text)
+    pieces = []
+    first_line = 1
+    for document in _DOCUMENT_START.split(text):
+        pieces.append(_rewrite_document(document, first_line, edit))
+        first_line += document.count("\n")
+    return "".join(pieces).replace("\n", newline)
+
+
+def _rewrite_document(text: str, first_line: int, edit: Edit) -> str:
+    body = _PREAMBLE.sub("", text, count=1)
+    preamble = text.removesuffix(body)
+    first_line += preamble.count("\n")
+    is_json = _is_json(body)
+    yaml = _in_the_style_of(body)
+    try:
+        # In JSON a raw tab can only be white space, which YAML does not always allow.
+        document = yaml.load(body.replace("\t", " ") if is_json else body)
+    except MarkedYAMLError as error:
+        line = first_line + (error.problem_mark or error.context_mark).line
+        raise UserError(f"line {line}: this is not valid YAML: {error.problem}") from None
+    except ReaderError as error:
+        line = first_line + body.count("\n", 0, error.position)
+        raise UserError(f"line {line}: remove the control character from this line") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"line {first_line}: cannot read this document: {error}") from None
+    if document is None or not edit(Node.root(document, first_line)):
+        return text
+    if is_json:
+        return preamble + json.dumps(document, indent=2) + "\n"
+    written = io.StringIO()
+    yaml.dump(document, written)
+    return preamble + ("---\n" if body.startswith("---") else "") + written.getvalue()
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _in_the_style_of(text: str) -> YAML:
+    yaml = YAML()
+    yaml.preserve_quotes = True
+    yaml.width = 2**20
+    nested, first_list = _FIRST_NESTED_KEY.search(text), _FIRST_LIST.search(text)
+    dash = len(first_list[2]) if first_list else 0
+    yaml.indent(mapping=len(nested[1]) if nested else 2, sequence=dash + 2, offset=dash)
+    return yaml

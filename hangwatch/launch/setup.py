@@ -1,0 +1,71 @@
+"""A run's folder, plan and secret, made ready for its coordinator."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from hangwatch.bundle.folder import RunFolder
+from hangwatch.errors import UserError
+from hangwatch.launch import ports
+from hangwatch.model.plan import Plan, Policy
+from hangwatch.model.run import Run, Summary, utc_now
+from hangwatch.redact import redact_command, secrets_in
+from hangwatch.rpc.address import Address
+from hangwatch.rpc.secret import create_secret
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """What the user has said about the job's other hosts and those who watch from outside."""
+
+    job_id: str = ""
+    coordinator: Address | None = None
+    listen: Address | None = None
+    secret_file: Path | None = None
+    tls: tuple[str, str] | None = None  # the files of the certificate and its key
+    tls_ca: str = ""
+    logs: str = ""
+    metrics: Address | None = None
+    verdict_file: str = ""
+
+
+def open_run(
+    command: Sequence[str],
+    out: Path,
+    policy: Policy,
+    cluster: Cluster,
+    secret: str,
+    held: ExitStack,
+) -> tuple[Plan, RunFolder]:
+    """`cluster.listen`, if there is one, must be reserved already."""
+    local = ports.reserve_local(held)
+    named = RunFolder.create(out, cluster.job_id).path
+    folder = RunFolder(named.absolute())
+    run = Run(
+        id=os.urandom(8).hex(),
+        job_id=cluster.job_id or named.name,
+        command=redact_command(command, secrets_in(os.environ)),
+        started=utc_now(),
+    )
+    plan = Plan(
+        run, policy, str(cluster.listen or local), str(local), _text(named), _text(os.getcwd()),
+        cluster.tls, str(cluster.metrics or ""), cluster.verdict_file,
+    )  # fmt: skip
+    try:
+        create_secret(folder.secret, secret)
+        folder.write_plan(plan)
+        folder.write_summary(Summary(run))
+    except OSError as error:
+        shutil.rmtree(folder.path, ignore_errors=True)
+        raise UserError(
+            f"cannot write to {out} ({error.strerror}); choose another folder with --out"
+        ) from None
+    held.callback(folder.close)
+    return plan, folder
+
+
+def _text(path: Path | str) -> str:
+    return os.fsencode(path).decode(errors="replace")

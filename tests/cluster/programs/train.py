@@ -1,0 +1,56 @@
+"""An all-reduce loop that a test steers through files in the working folder.
+
+`block.RANK` makes that rank wait on a lock for ever, and `finish` ends the job. Rank 0 keeps the
+step in the size of `steps`.
+"""
+
+import os
+import sys
+import threading
+import time
+
+if sys.argv[1] == "mpi4py":
+    from mpi4py import MPI
+
+    rank = MPI.COMM_WORLD.rank
+    allreduce = MPI.COMM_WORLD.allreduce
+elif sys.argv[1] == "horovod":
+    import horovod.torch as hvd
+    import torch
+
+    hvd.init()
+    rank = hvd.rank()
+
+    def allreduce(value):
+        return hvd.allreduce(torch.tensor(value), name="finished", op=hvd.Sum).item()
+
+else:
+    import torch
+    import torch.distributed as dist
+
+    dist.init_process_group("gloo")
+    rank = dist.get_rank()
+
+    def allreduce(value):
+        tensor = torch.tensor(value)
+        dist.all_reduce(tensor)
+        return tensor.item()
+
+
+def load_batch():
+    time.sleep(0.05)
+    if os.path.exists(f"block.{rank}"):
+        lock = threading.Lock()
+        lock.acquire()
+        lock.acquire()
+
+
+def step():
+    load_batch()
+    return allreduce(int(os.path.exists("finish")))
+
+
+while not step():
+    if rank == 0:
+        with open("steps", "a") as steps:
+            steps.write(".")

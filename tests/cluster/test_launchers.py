@@ -1,0 +1,102 @@
+"""The same command line as on one host, with nothing set up on the others."""
+
+import pytest
+
+from .rig.jobs import HANGWATCH, TRAIN, assert_blames_the_lock, open_mpi, tool
+from .rig.sandbox import until
+
+WATCHING = "watching 4/4 ranks on 2 hosts"
+# These launchers publish their own host's name, so it must resolve to an address that others reach.
+true_names = pytest.mark.parametrize("network", [{"true_names": True}], indirect=True, ids=[""])
+
+
+def assert_nothing_is_left(network):
+    for host in network.hosts:
+        until(lambda host=host: not host.processes("-m hangwatch"), f"{host.name}'s agent to end")
+        assert "hangwatch" not in host.shell("ls /dev/shm /tmp")
+
+
+def assert_no_command_line_shows(secret, network):
+    assert not [process for host in network.hosts for process in host.processes(secret)]
+
+
+def torchrun(node_rank):
+    nodes = ["--nnodes=2", f"--node-rank={node_rank}", "--nproc-per-node=2"]
+    return [tool("torch", "torchrun"), *nodes, "--master-addr=node1", TRAIN, "gloo"]
+
+
+def test_mpirun_is_watched_with_no_shared_folder_for_the_run(network, job):
+    job.run(network.head, "--out=/tmp/out", "--kill-after=0", command=open_mpi())
+    job.says(WATCHING)
+    assert_no_command_line_shows(network.head.shell("cat /tmp/out/*/secret"), network)
+    job.block(3)
+    assert job.status() == 124
+    assert_blames_the_lock(job.incident(network.head, "/tmp/out"), 3, "node2")
+    assert_nothing_is_left(network)
+
+
+def test_mpirun_inside_a_script_is_watched(network, job):
+    job.run(network.head, command=["sh", "-c", '"$@"', "sh", *open_mpi()])
+    job.says(WATCHING)
+    assert job.finish() == 0
+    assert job.report(network.head)["incidents"] == []
+    assert_nothing_is_left(network)
+
+
+@true_names
+def test_mpich_is_watched_with_no_shared_folder_for_the_run(network, job):
+    mpiexec = [tool("mpich", "mpiexec"), "-hosts", "node1:2,node2:2", "-n", "4"]
+    command = [*mpiexec, tool("mpich"), TRAIN, "mpi4py"]
+    job.run(network.head, "--out=/tmp/out", command=command, env={"FI_TCP_IFACE": "fabric"})
+    job.says(WATCHING)
+    assert_no_command_line_shows(network.head.shell("cat /tmp/out/*/secret"), network)
+    job.advances(2)
+    assert job.finish() == 0
+    assert_nothing_is_left(network)
+
+
+def test_horovodrun_is_watched_though_it_puts_the_environment_on_a_command_line(network, job):
+    horovodrun = [tool("horovod", "horovodrun"), "--gloo", "--network-interface=fabric"]
+    command = [*horovodrun, "-H", "node1:2,node2:2", "-np", "4", tool("horovod"), TRAIN, "horovod"]
+    job.run(network.head, "--out=/tmp/out", "--kill-after=0", command=command)
+    job.says(WATCHING)
+    job.advances()
+    assert network.head.processes("HANGWATCH_PROBE=")
+    assert_no_command_line_shows(network.head.shell("cat /tmp/out/*/secret"), network)
+    job.block(1)
+    assert job.status() == 124
+    assert_blames_the_lock(job.incident(network.head, "/tmp/out"), 1, "node1")
+    assert_nothing_is_left(network)
+
+
+@true_names
+def test_one_run_a_node_joins_into_one_job_and_all_end_together(network, job):
+    env = {"GLOO_SOCKET_IFNAME": "fabric"}
+    second = job.run(network.node2, "--kill-after=0", command=torchrun(1), env=env)
+    job.run(network.node1, "--kill-after=0", command=torchrun(0), env=env)
+    job.says(WATCHING)
+    job.advances()
+    job.block(2)
+    assert (job.status(), second.wait(60)) == (124, 124)
+    assert_blames_the_lock(job.incident(network.head), 2, "node2")
+    assert [run["ranks_seen"] for run in job.report(network.head)["runs"]] == [4]
+    assert_nothing_is_left(network)
+
+
+@true_names
+def test_ranks_that_hangwatch_does_not_see_are_not_blamed(network, job):
+    env = {"GLOO_SOCKET_IFNAME": "fabric"}
+    network.node2.start(*torchrun(1), env=env)
+    job.run(network.node1, "--timeout=2", command=torchrun(0), env=env)
+    job.says("seeing 2 of 4 ranks")
+    job.advances()
+    job.block(2)
+    incident = job.incident(network.head)
+    assert (incident["cause"], incident["culprits"]) == ("unknown", [])
+
+
+def test_doctor_checks_each_compute_host_and_names_the_one_that_fails(network):
+    doctor = [*HANGWATCH, "doctor", "--", "mpirun", "--allow-run-as-root", "-H", "node1,node2"]
+    healthy = network.head.run(*doctor).stdout
+    assert "node1" in healthy
+    assert "node2" in healthy
