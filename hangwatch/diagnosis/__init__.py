@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from hangwatch.diagnosis.case import Case
-from hangwatch.diagnosis.causes import crash, cycle, exited, mismatch, stall, unreachable
+from hangwatch.diagnosis.causes import crash, cycle, exited, glance, mismatch, stall, unreachable
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.verdict import Verdict
 
@@ -26,6 +26,8 @@ def diagnose(evidence: Evidence) -> Verdict | None:
 
 def diagnose_hang(evidence: Evidence) -> Verdict | None:
     case = Case(evidence)
+    if evidence.attached_for:
+        return glance.rule(case)
     if not case.has_stalled_rank:
         return None
     return next((verdict for rule in _HANG_RULES if (verdict := rule(case))), None)

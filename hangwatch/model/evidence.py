@@ -31,5 +31,6 @@ class Evidence(Record):
     timeout: float | None = None  # the user's, in place of what the habits suggest
     awake_for: float | None = None  # since the whole job was last suspended
     hurried: bool = False  # there is no time to be patient: the job is being ended, or a user asks
+    attached_for: float = 0.0  # how long `attach` watched the job; 0 under `run`
     many_hosts: bool = False
     status: int | None = None  # the launcher's, once it has exited

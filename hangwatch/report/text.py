@@ -3,23 +3,22 @@
 from collections.abc import Iterator
 
 from hangwatch.durations import format_duration
-from hangwatch.model.ranges import name_ranks, parse_ranges
+from hangwatch.model.ranges import name_ranks
 from hangwatch.model.run import Bundle, Findings, Incident, Run
 from hangwatch.model.stack import Frame
-from hangwatch.model.verdict import Culprit, Verdict
+from hangwatch.model.verdict import Verdict
+from hangwatch.report.groups import groups_of
 from hangwatch.report.stacks import operation_lines, tree_lines
 from hangwatch.report.summary import summary_lines
 from hangwatch.terminal import printable
 
-_MOST_CULPRITS = 4  # groups of them
-_MOST_BYSTANDERS = 5
 _LONGEST_SUMMARY = 600
 
 
 def headline(incident: Incident) -> str:
     verdict = incident.verdict
     if verdict is None:
-        return "SNAPSHOT: the job was not stuck"
+        return "SNAPSHOT: where the ranks stood, with no verdict"
     kind = verdict.kind.upper()
     if verdict.confidence == "possible" and verdict.kind == "hang":
         kind = f"POSSIBLE {kind}"
@@ -35,28 +34,31 @@ def _place(frame: Frame) -> str:
 
 
 def _rows(verdict: Verdict) -> Iterator[tuple[str, str]]:
-    groups: dict[Frame | None, list[Culprit]] = {}
-    for culprit in verdict.culprits:
-        groups.setdefault(culprit.frame, []).append(culprit)
-    # A few ranks are worth a line each.
-    shown = [[c] for c in verdict.culprits] if len(verdict.culprits) <= 2 else list(groups.values())
-    for culprits in shown[:_MOST_CULPRITS]:
-        first = culprits[0]
-        hosts = {culprit.host for culprit in culprits}
-        where = first.host if len(hosts) == 1 else f"{len(hosts):,} hosts"
-        pid = f"pid {first.pid}" if first.pid and len(culprits) == 1 else ""
-        alike = len({culprit.doing for culprit in culprits}) == 1
-        doing = first.doing if alike else f"rank {first.rank}: {first.doing}"
-        yield name_ranks(c.rank for c in culprits), "  ".join(filter(None, (where, pid, doing)))
-        if first.frame:
-            yield "", _place(first.frame)
-    if rest := [culprit.rank for culprits in shown[_MOST_CULPRITS:] for culprit in culprits]:
-        yield name_ranks(rest), "also to blame, on other lines"
-    for group in verdict.bystanders[:_MOST_BYSTANDERS]:
-        place = f", {group.frame.place}" if group.frame else ""
-        yield name_ranks(parse_ranges(group.ranks)), group.doing + place
-    if others := verdict.bystanders[_MOST_BYSTANDERS:]:
-        yield name_ranks(r for group in others for r in parse_ranges(group.ranks)), "elsewhere"
+    for group in groups_of(verdict):
+        if group.blamed:
+            yield name_ranks(group.ranks), "  ".join(filter(None, (group.where, group.doing)))
+            if group.frame:
+                yield "", _place(group.frame)
+        else:
+            place = f", {group.frame.place}" if group.frame else ""
+            yield name_ranks(group.ranks), group.doing + place
+
+
+def remarks(bundle: Bundle) -> Iterator[tuple[str, str]]:
+    """What follows the verdict, each with its label."""
+    incident, verdict = bundle.incident, bundle.incident.verdict
+    if verdict is not None:
+        yield "Next", verdict.next
+        yield from (("Note", note) for note in verdict.notes)
+    yield from (("Later", event) for event in incident.aftermath)
+    if incident.resolved:
+        after = f" after {format_duration(incident.lasted)}" if incident.lasted else ""
+        yield "Resolved", f"the job went on{after}."
+    if incident.bundle:
+        evidence = bundle.evidence
+        dumped = sum(dump.source != "none" for dump in evidence.dumps.values())
+        what = f"Stacks of {dumped:,}/{evidence.size:,} ranks" if dumped else "Evidence"
+        yield what, incident.bundle
 
 
 def _verdict_lines(bundle: Bundle) -> Iterator[str]:
@@ -69,17 +71,7 @@ def _verdict_lines(bundle: Bundle) -> Iterator[str]:
         yield from (f"  {label:<{width}}  {text}" for label, text in rows)
         if rows:
             yield ""
-        yield f"  Next: {verdict.next}"
-        yield from (f"  Note: {note}" for note in verdict.notes)
-    yield from (f"  Later: {event}" for event in incident.aftermath)
-    if incident.resolved:
-        after = f" after {format_duration(incident.lasted)}" if incident.lasted else ""
-        yield f"  Resolved: the job went on{after}."
-    if incident.bundle:
-        evidence = bundle.evidence
-        dumped = sum(dump.source != "none" for dump in evidence.dumps.values())
-        what = f"Stacks of {dumped:,}/{evidence.size:,} ranks" if dumped else "Evidence"
-        yield f"  {what}: {incident.bundle}"
+    yield from (f"  {label}: {text}" for label, text in remarks(bundle))
 
 
 def verdict_text(bundle: Bundle) -> str:
