@@ -4,7 +4,6 @@ Nothing in the file is trusted: a record may be half written, and a crashing ran
 anything anywhere.
 """
 
-import heapq
 import mmap
 import struct
 from pathlib import Path
@@ -36,6 +35,13 @@ class Ring(NamedTuple):
     busy_threads: set[int]  # Python's idents of those inside a blocking call
 
 
+class Call(NamedTuple):
+    name: str
+    kind: OperationKind
+    mode: OperationMode
+    must_match: bool
+
+
 def number(text: str) -> int:
     return int(text) if text.removeprefix("-").isdecimal() and len(text) < 19 else 0
 
@@ -57,6 +63,7 @@ class FlightLog:
             raise ValueError(f"{path} is not a flight log yet")
         self._strings: dict[int, list[str]] = {0: [""]}
         self._sites: dict[int, Frame | None] = {}
+        self._calls: dict[int, Call] = {}
 
     def has(self, flag: int) -> bool:
         return bool(self.words[layout.AT_FLAGS] & flag)
@@ -78,6 +85,15 @@ class FlightLog:
             start = layout.STRINGS_BYTES + offset
             found = self._strings[offset] = self._fields(start, layout.STRINGS_SIZE - offset)
         return found
+
+    def call(self, offset: int) -> Call | None:
+        if offset not in self._calls:
+            fields = self.string(offset)
+            if len(fields) != 4 or fields[1] not in _KINDS or fields[2] not in _MODES:
+                return None
+            kind, mode = cast(OperationKind, fields[1]), cast(OperationMode, fields[2])
+            self._calls[offset] = Call(fields[0], kind, mode, fields[3] == "1")
+        return self._calls[offset]
 
     def site(self, at: int) -> Frame | None:
         if at not in self._sites:
@@ -146,7 +162,8 @@ class FlightLog:
         indexes, ends = self._column(layout.INDEX), self._column(layout.END)
         slots = range(layout.RECORD_COUNT)
         unfinished = [slot for slot in slots if not ends[slot] and indexes[slot] > 0]
-        newest = heapq.nlargest(most_recent + len(unfinished), slots, key=indexes.__getitem__)
+        # The ring is two sorted runs or so: the best case of a sort, and the worst of a heap.
+        newest = sorted(slots, key=indexes.__getitem__)[::-1][: most_recent + len(unfinished)]
         unfinished.sort(key=indexes.__getitem__)
         wanted = {*unfinished[:most_pending], *newest[:1], *(s for s in newest if ends[s])}
         found = Ring(max(0, max(indexes)), max(ends), [], [], set())
@@ -161,6 +178,12 @@ class FlightLog:
                     found.busy_threads.add(record[layout.THREAD])
         return found._replace(moved_at=moved_at, recent=found.recent[-most_recent:])
 
+    def records_since(self, time: int) -> list[tuple[int, ...]]:
+        """Those that are unfinished, or that ended well after that time."""
+        columns = enumerate(zip(self._column(layout.INDEX), self._column(layout.END), strict=True))
+        slots = [slot for slot, (index, end) in columns if end > time or (index and not end)]
+        return list(filter(None, map(self._record, slots)))
+
     def _record(self, slot: int) -> tuple[int, ...] | None:
         start = 8 * (layout.RING + slot * layout.RECORD_WORDS)
         record = _RECORD.unpack_from(self._memory, start)
@@ -169,8 +192,8 @@ class FlightLog:
         return record if whole and record == _RECORD.unpack_from(self._memory, start) else None
 
     def _operation(self, slot: int, record: tuple[int, ...], now: int) -> Operation | None:
-        call = self.string(record[layout.CALL])
-        if len(call) != 4 or call[1] not in _KINDS or call[2] not in _MODES:
+        call = self.call(record[layout.CALL])
+        if call is None:
             return None
         start = layout.LABELS_BYTES + slot * layout.LABEL_SIZE
         text = self._memory[
@@ -180,10 +203,10 @@ class FlightLog:
         begin, end = record[layout.BEGIN], record[layout.END]
         return Operation(
             index=record[layout.INDEX],
-            name=call[0],
-            kind=cast(OperationKind, call[1]),
-            mode=cast(OperationMode, call[2]),
-            must_match=call[3] == "1",
+            name=call.name,
+            kind=call.kind,
+            mode=call.mode,
+            must_match=call.must_match,
             comm=record[layout.COMM],
             seq=record[layout.SEQ],
             peer=record[layout.PEER],

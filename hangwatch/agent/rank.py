@@ -10,12 +10,13 @@ from hangwatch.agent.activity import ActivityTracker, Crew
 from hangwatch.agent.death import DeathWatch
 from hangwatch.agent.exits import exit_of, failure_in
 from hangwatch.agent.flightlog import FlightLog, Ring
+from hangwatch.agent.meter import Meter
 from hangwatch.agent.outside import inferred_operation
 from hangwatch.agent.sources import Sources
 from hangwatch.agent.stacks import StackTaker
-from hangwatch.agent.steps import inferred_steps
 from hangwatch.model.operation import Operation
-from hangwatch.model.rank import Progress, RankState
+from hangwatch.model.profile import Profile
+from hangwatch.model.rank import RankState
 from hangwatch.model.stack import Dump, Thread
 from hangwatch.probe import layout
 from hangwatch.probe.launchers import Seat
@@ -28,6 +29,7 @@ _FULL_OPERATIONS = 24
 _POLLING_S = 2.0
 _FIRST_SAMPLE_S = 2.0
 _SAMPLE_EVERY_S = 3.0
+_PROFILE_BEATS = 4  # in case the coordinator misses one
 
 
 class RankAgent:
@@ -42,14 +44,18 @@ class RankAgent:
         self.death = DeathWatch(pid, self.started)
         self.environment = proc.environment(pid)
         self._secrets = secrets_in(self.environment)
-        self._sources = Sources(pid)
-        self.stacks = StackTaker(pid, self._sources)
+        self.sources = Sources(pid)
+        self.stacks = StackTaker(pid, self.sources)
         self._memory = 0
         self._marker = 0
         self._quiet_since = self._sampled_at = self._stack_changed_at = time.monotonic()
         self._tracker: ActivityTracker | None = None
         self._stack: object = None
         self.wants_sample = False
+        self._meter = Meter(pid, self.log, self._quiet_since) if self.log else None
+        self._profile: Profile | None = None
+        self._profile_beats = 0
+        self.is_stepping = False
 
     @property
     def seat(self) -> Seat:
@@ -79,7 +85,7 @@ class RankAgent:
         if not state.probed:
             self._watch_from_outside(state, now)
         last_call = max((now - o.age for o in state.recent if o.kind != "finalize"), default=0.0)
-        state.exit = exit_of(self.log, self.death, self._sources, self._secrets, last_call, now)
+        state.exit = exit_of(self.log, self.death, self.sources, self._secrets, last_call, now)
         if status and status.memory:
             self._memory = status.memory
         state.memory = self._memory
@@ -88,6 +94,10 @@ class RankAgent:
         elif state.exit:
             state.life = "exiting"
         self._time(state, now)
+        self.is_stepping = state.progress.steps > 1 and state.life == "running"
+        if self._profile_beats > 0:
+            self._profile_beats -= 1
+            state.profile = self._profile
         self.wants_sample = False
         if status and state.quiet_for >= QUIET_S:
             self._look_closer(state, status, now, self._crew(state, busy_threads, other_ranks))
@@ -110,22 +120,19 @@ class RankAgent:
         state.phase = log.phase(words[layout.AT_PHASE])
         state.module = log.string(words[layout.AT_MODULE])[0]
         state.section_timeout = words[layout.AT_SECTION_TIMEOUT] / 1e9
-        state.progress = Progress(
-            operations=ring.operations,
-            steps=words[layout.AT_STEPS] or inferred_steps(log.collectives_by_site()),
-            samples=words[layout.AT_SAMPLES],
-            phase_seconds=log.phase_seconds(now_ns),
-        )
+        if self._meter:
+            state.progress = self._meter.progress(now, ring.operations)
+            state.loop = self._meter.loop
         if words[layout.AT_NOTES_CHANGED]:
             state.warnings = tuple(log.note(layout.NOTE_WARNINGS))
             fields = log.note(layout.NOTE_THREAD_FAILURE) if in_full else []
-            state.thread_failure = failure_in(fields, self._sources, self._secrets)
+            state.thread_failure = failure_in(fields, self.sources, self._secrets)
         return ring.busy_threads
 
     def _with_sources(self, ring: Ring) -> Ring:
         operations = ring.pending + ring.recent
         sites = [operation.site for operation in operations if operation.site]
-        annotated = dict(zip(sites, self._sources.annotate(sites), strict=True))
+        annotated = dict(zip(sites, self.sources.annotate(sites), strict=True))
         for operation in operations:
             operation.site = operation.site and annotated[operation.site]
         return ring
@@ -184,6 +191,11 @@ class RankAgent:
                 tracker.saw_stack(stack, now)
             if stack != self._stack:
                 self._stack, self._stack_changed_at = stack, now
+
+    def keep_profile(self, profile: Profile) -> None:
+        """For the next heartbeats. One taken in passing gives way to one that was asked for."""
+        if profile.asked or self._profile_beats <= 0:
+            self._profile, self._profile_beats = profile, _PROFILE_BEATS
 
     def dump(self, deadline: float, interrupt: bool) -> Dump:
         """With `interrupt`, a rank that py-spy may not read is asked for its stacks by a signal."""

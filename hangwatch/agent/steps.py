@@ -1,9 +1,31 @@
-"""Counts the steps of a loop that marks none, from how often each line calls a collective."""
+"""Finds the steps of a loop that marks none, from how often each line communicates."""
+
+from collections import Counter
 
 # A line that runs this much less often than the busiest is a checkpoint or a report, not the loop.
 _RARE = 0.2
+# The loop's lines run all the time. Those of set-up and of evaluation are seen in fewer looks.
+_REGULAR = 0.8
 
 
-def inferred_steps(collectives_by_site: dict[int, int]) -> int:
-    most = max(collectives_by_site.values(), default=0)
-    return min((n for n in collectives_by_site.values() if n >= _RARE * most and n > 1), default=0)
+class StepFinder:
+    def __init__(self) -> None:
+        self._calls: dict[int, int] = {}
+        self._looks: Counter[int] = Counter()
+
+    def look(self, collectives: dict[int, int], messages: dict[int, int]) -> tuple[int, int]:
+        """From the calls so far at each site: the site that marks a step, and its calls."""
+        calls = {site: n for site, n in (messages | collectives).items() if n > 1}
+        self._looks.update(site for site, n in calls.items() if n > self._calls.get(site, 0))
+        self._calls = calls
+        if not calls:
+            return 0, 0
+        # The lines of one step can fall on either side of a look.
+        enough = _REGULAR * max(self._looks[site] for site in calls) - 1
+        regular = [site for site in calls if self._looks[site] >= enough]
+        # A step has a message for each neighbour, but seldom many collectives on one line.
+        candidates = [site for site in regular if site in collectives] or regular
+        most = max(calls[site] for site in candidates)
+        fewest = min(calls[site] for site in candidates if calls[site] >= _RARE * most)
+        # Of the lines that run once a step, always the same one.
+        return min(site for site in candidates if 0 <= calls[site] - fewest <= 1), fewest

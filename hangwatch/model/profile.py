@@ -49,6 +49,7 @@ class Profile(Record):
     workers: int = 0  # child processes that did some work
     worker_load: float = 0.0  # the share of the time in which each ran, or was ready to
     blocker: Blocker | None = None  # what the main thread was most often blocked on
+    worker_blocker: Blocker | None = None
     disk: DiskWait | None = None
     gpus: tuple[Gpu, ...] = ()  # those that it uses
     gap: str = ""  # why there are no lines

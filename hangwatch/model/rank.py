@@ -16,6 +16,12 @@ Life = Literal[
     "gone",
 ]
 
+# Phases in `Progress` that have a meaning of their own.
+DATA = "data"
+COMMUNICATION = "communication"  # includes every blocking call that waits for other ranks
+DEVICE = "device"  # waiting for the rank's own GPU or engine
+OTHER = "other"  # what is in no phase
+
 
 class Activity(Record):
     """How a rank that records nothing, with its threads and children, spends its time."""
