@@ -16,7 +16,10 @@ def report(
         ),
     ],
     format: Annotated[
-        str, typer.Option(envvar="HANGWATCH_FORMAT", metavar="F", help="text or json.")
+        str,
+        typer.Option(
+            envvar="HANGWATCH_FORMAT", metavar="F", help="text, json, markdown, html or folded."
+        ),
     ] = "text",
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Instead of stdout.")

@@ -1,0 +1,62 @@
+"""All that the page shows of one incident."""
+
+from typing import NamedTuple
+
+from hangwatch.diagnosis.case import Case
+from hangwatch.model.run import Bundle, Host, Incident
+from hangwatch.report.groups import Group, groups_of
+from hangwatch.report.html.lineup import Lineup, lineup
+from hangwatch.report.html.rank_map import RankMap, rank_map
+from hangwatch.report.html.roles import Chip, Roles
+from hangwatch.report.html.stack_trees import StackTrees, stack_trees
+from hangwatch.report.html.waits import WaitGraph, wait_graph
+from hangwatch.report.text import remarks
+
+_MOST_SETUPS = 6
+
+
+class Setup(NamedTuple):
+    """Hosts with the same versions and settings."""
+
+    hosts: list[Host]
+    facts: list[tuple[str, str]]
+
+
+class IncidentView(NamedTuple):
+    incident: Incident
+    groups: list[tuple[Chip, Group]]
+    remarks: list[tuple[str, str]]
+    map: RankMap | None
+    waits: WaitGraph | None
+    stacks: StackTrees | None
+    lineup: Lineup | None
+    setups: list[Setup]
+    setups_left_out: int
+
+
+def incident_view(bundle: Bundle) -> IncidentView:
+    verdict = bundle.incident.verdict
+    case = Case(bundle.evidence)
+    roles = Roles(case, verdict)
+    setups = _setups(bundle, roles)
+    return IncidentView(
+        incident=bundle.incident,
+        groups=[(roles.chip(g.ranks), g) for g in groups_of(verdict)] if verdict else [],
+        remarks=list(remarks(bundle)),
+        map=rank_map(case, roles),
+        waits=wait_graph(case, roles),
+        stacks=stack_trees(bundle.evidence, roles),
+        lineup=lineup(case, roles, at_rest=verdict is not None and verdict.kind != "slowdown"),
+        setups=setups[:_MOST_SETUPS],
+        setups_left_out=sum(len(setup.hosts) for setup in setups[_MOST_SETUPS:]),
+    )
+
+
+def _setups(bundle: Bundle, roles: Roles) -> list[Setup]:
+    """The hosts of those to blame come first."""
+    blamed = {culprit.host for culprit in roles.culprits.values()}
+    alike: dict[tuple[tuple[str, str], ...], list[Host]] = {}
+    for host in sorted(bundle.hosts, key=lambda host: host.name not in blamed):
+        facts = (*host.facts.items(), *sorted(host.settings.items()))
+        alike.setdefault((*facts, *(("GPU", gpu) for gpu in host.gpus)), []).append(host)
+    return [Setup(hosts, list(facts)) for facts, hosts in alike.items() if facts]

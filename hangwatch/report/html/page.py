@@ -1,0 +1,83 @@
+"""Fills the templates. The page has no script, and its policy lets it load nothing."""
+
+from base64 import b64encode
+from hashlib import sha256
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from hangwatch import __version__
+from hangwatch.diagnosis.slow.words import rate
+from hangwatch.durations import format_duration
+from hangwatch.model.run import Bundle, Findings
+from hangwatch.report.html.incident import incident_view
+from hangwatch.report.html.run import run_view
+from hangwatch.report.text import headline, run_line
+from hangwatch.terminal import printable
+
+_PACKAGE = "hangwatch.report.html"
+_MOST_IN_FULL = 5  # incidents
+_MOST_RUNS = 20
+_LONGEST_TEXT = 1000
+
+
+def report_html(findings: Findings) -> str:
+    bundles = sorted(findings.bundles, key=_urgency, reverse=True)
+    runs = sorted(findings.runs, key=lambda run: run.started, reverse=True)
+    style = (files(_PACKAGE) / "templates" / "page.css").read_text(encoding="utf-8")
+    page = _environment().get_template("page.html")
+    return page.render(
+        style=Markup(style),
+        style_hash=b64encode(sha256(style.encode()).digest()).decode(),
+        version=__version__,
+        bundles=bundles,
+        views=[incident_view(bundle) for bundle in bundles[:_MOST_IN_FULL]],
+        summaries=[
+            run_view(run, [b.incident for b in findings.bundles if b.run.id == run.id])
+            for run in runs[:_MOST_RUNS]
+        ],
+        runs_left_out=len(runs[_MOST_RUNS:]),
+        problems=findings.problems,
+    )
+
+
+def _urgency(bundle: Bundle) -> tuple[bool, bool, str, int]:
+    incident = bundle.incident
+    return incident.verdict is not None, not incident.resolved, incident.time, incident.number
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(_PACKAGE),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "count": _count,
+        "duration": format_duration,
+        "percent": _percent,
+        "rate": rate,
+    }
+    environment.globals |= {"headline": headline, "run_line": run_line}
+    return environment
+
+
+def _as_text(value: object) -> object:
+    """Every value on the page passes through here, before it is escaped."""
+    if not isinstance(value, str) or isinstance(value, Markup):
+        return value
+    if len(value) > _LONGEST_TEXT:
+        value = f"{value[: _LONGEST_TEXT // 2]} ... {value[-_LONGEST_TEXT // 2 :]}"
+    return printable(value)
+
+
+def _percent(share: float, digits: int = 0) -> str:
+    return f"{share:.{digits}%}"
+
+
+def _count(number: int, noun: str = "") -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}" if noun else f"{number:,}"

@@ -1,0 +1,61 @@
+"""The state of each rank, which gives it its colour everywhere on the page."""
+
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from hangwatch.diagnosis.case import Case
+from hangwatch.model.ranges import name_ranks
+from hangwatch.model.verdict import Verdict
+
+Role = Literal["blamed", "silent", "stopped", "ended", "waiting", "running", "unseen"]
+
+# The most telling first.
+ROLES: dict[Role, str] = {
+    "blamed": "to blame",
+    "silent": "not heard from",
+    "stopped": "stopped",
+    "ended": "ended",
+    "waiting": "waiting for others",
+    "running": "running",
+    "unseen": "never seen",
+}
+
+
+class Chip(NamedTuple):
+    """Some ranks, by name and in their colour."""
+
+    text: str
+    role: Role | Literal["mixed"]
+
+
+class Roles:
+    def __init__(self, case: Case, verdict: Verdict | None) -> None:
+        self._case = case
+        self.culprits = {culprit.rank: culprit for culprit in verdict.culprits} if verdict else {}
+        self.blamed = set(self.culprits)
+        self._seen = {rank: self._judge(rank) for rank in case.ranks}
+
+    def _judge(self, rank: int) -> Role:
+        state = self._case.ranks[rank]
+        if rank in self._case.evidence.silent:
+            return "silent"
+        if state.life == "stopped":
+            return "stopped"
+        if state.life != "running":
+            return "ended"
+        # After a crash there is no time for a wait to grow long enough to count as one.
+        in_call = any(o.mode == "blocking" and o.kind != "local" for o in state.pending)
+        return "waiting" if in_call or rank in self._case.waits else "running"
+
+    def of(self, rank: int) -> Role:
+        return "blamed" if rank in self.blamed else self._seen.get(rank, "unseen")
+
+    def chip(self, ranks: Collection[int]) -> Chip:
+        roles = set(map(self.of, ranks))
+        if not self._seen:
+            roles.discard("unseen")  # the bundle is gone, and with it the ranks' states
+        return Chip(name_ranks(ranks), roles.pop() if len(roles) == 1 else "mixed")
+
+    def interest(self, ranks: Collection[int]) -> tuple[bool, int]:
+        """Sorts groups when not all can be shown: those to blame first, then the largest."""
+        return self.blamed.isdisjoint(ranks), -len(ranks)

@@ -1,0 +1,117 @@
+"""The merged stacks, cut down to what a person can read and a browser can lay out."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from hangwatch.model.evidence import Evidence
+from hangwatch.model.stack import Frame
+from hangwatch.report import tree
+from hangwatch.report.html.roles import Chip, Roles
+
+_MOST_TREES = 6  # of endings, of native stacks, and of reasons for a gap
+_MOST_STACKS = 24  # in one tree, which also bounds how deep its branches nest
+_OUTERMOST, _INNERMOST = 20, 60  # frames kept of a long stretch without a fork
+
+
+class Line(NamedTuple):
+    frame: Frame
+    times: int  # above 1 in a recursion
+    blamed: bool
+
+
+class Stretch(NamedTuple):
+    """Frames in a row that are all the user's, or all a library's."""
+
+    lines: list[Line]
+    folded: bool
+    skipped: int  # frames left out before it
+
+
+class Branch(NamedTuple):
+    chip: Chip
+    stretches: list[Stretch]
+    branches: list["Branch"]
+
+
+class Tree(NamedTuple):
+    title: str
+    chip: Chip
+    is_open: bool
+    branches: list[Branch]
+    left_out: int  # distinct stacks
+
+
+class StackTrees(NamedTuple):
+    trees: list[Tree]
+    gaps: list[tuple[Chip, str]]
+    left_out: int  # trees and gaps
+
+
+def stack_trees(evidence: Evidence, roles: Roles) -> StackTrees | None:
+    def most_telling(titled: dict[str, tree.Stacks]) -> list[tuple[str, tree.Stacks]]:
+        ordered = sorted(
+            titled.items(), key=lambda item: min(map(roles.interest, item[1].values()))
+        )
+        return ordered[:_MOST_TREES]
+
+    endings, native = tree.ending_stacks(evidence.ranks), tree.native_stacks(evidence.dumps)
+    threads, gaps = tree.thread_stacks(evidence.dumps), tree.gaps(evidence.dumps)
+    trees = [_tree(title, stacks, roles) for title, stacks in most_telling(endings)]
+    for title, stacks in threads.items():
+        found = _tree(title.capitalize(), stacks, roles)
+        trees.append(found._replace(is_open=found.is_open or title == tree.MAIN_THREADS))
+    for title, stacks in most_telling(native):
+        trees.append(_tree(title, stacks, roles, fold=False)._replace(is_open=not trees))
+    reasons = sorted(gaps, key=lambda gap: roles.interest(gaps[gap]))[:_MOST_TREES]
+    left_out = sum(max(0, len(found) - _MOST_TREES) for found in (endings, native, gaps))
+    if not trees and not gaps:
+        return None
+    return StackTrees(trees, [(roles.chip(gaps[gap]), gap) for gap in reasons], left_out)
+
+
+def _tree(title: str, stacks: tree.Stacks, roles: Roles, fold: bool = True) -> Tree:
+    shown = dict(sorted(stacks.items(), key=lambda item: roles.interest(item[1]))[:_MOST_STACKS])
+    root = tree.grow(shown)
+    return Tree(
+        title=title,
+        chip=roles.chip(set().union(*stacks.values())),
+        is_open=any(not _blamed_at(ranks, roles).isdisjoint(s) for s, ranks in shown.items()),
+        branches=_branches(root, roles, fold),
+        left_out=len(stacks) - len(shown),
+    )
+
+
+def _blamed_at(ranks: set[int], roles: Roles) -> set[Frame | None]:
+    return {roles.culprits[rank].frame for rank in ranks & roles.blamed}
+
+
+def _branches(parent: tree.Node, roles: Roles, fold: bool) -> list[Branch]:
+    branches = []
+    for node in sorted(parent.branches(), key=lambda node: roles.blamed.isdisjoint(node.ranks)):
+        nodes = [node]
+        while len(node.children) == 1 and len(node.children[0].ranks) == len(node.ranks):
+            node = node.children[0]
+            nodes.append(node)
+        # Above a fork, the line is one that the ranks which are not to blame pass through too.
+        blamed = _blamed_at(node.ranks, roles) if not node.children else set()
+        frames = groupby(n.frame for n in nodes if n.frame)
+        lines = [Line(frame, len(list(run)), frame in blamed) for frame, run in frames]
+        stretches = list(_stretches(lines, fold))
+        branches.append(Branch(roles.chip(node.ranks), stretches, _branches(node, roles, fold)))
+    return branches
+
+
+def _stretches(lines: list[Line], fold: bool) -> Iterator[Stretch]:
+    """Of a deep stack: both its ends, and both ends of the user's part, which may lie between."""
+    own = [at for at, line in enumerate(lines) if line.frame.is_users or line.blamed]
+    kept = {at for of in (range(len(lines)), own) for at in (*of[:_OUTERMOST], *of[-_INNERMOST:])}
+    folded = set(range(len(lines))).difference(own) if fold else set()
+    runs = groupby(range(len(lines)), key=lambda at: at in folded if at in kept else None)
+    skipped = 0
+    for is_folded, run in runs:
+        if is_folded is None:
+            skipped = sum(lines[at].times for at in run)
+        else:
+            yield Stretch([lines[at] for at in run], is_folded, skipped)
+            skipped = 0

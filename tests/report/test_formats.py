@@ -1,0 +1,76 @@
+"""Markdown and folded stacks, and the command that writes every format."""
+
+import stat
+
+from hangwatch.report.formats import FORMATS
+from tests.harness import hangwatch, mpirun
+from tests.report.samples import blocked, bundle, crashed, findings, slowdown
+
+
+def test_folded_stacks_count_ranks_and_start_from_the_outermost_frame():
+    evidence = blocked(frames=blocked().dumps[1].threads[0].frames[::4])
+    assert FORMATS["folded"](findings(bundle(evidence))).splitlines() == [
+        "main thread;<module> (/app/train.py:140);read_shard (/app/data.py:88) 1",
+        "main thread;<module> (/app/train.py:140);step (/app/train.py:131) 3",
+    ]
+
+
+def test_folded_stacks_keep_incidents_apart_and_include_where_a_rank_raised():
+    lines = FORMATS["folded"](findings(bundle(blocked()), bundle(crashed(), 2))).splitlines()
+    assert {tuple(line.split(";")[:2]) for line in lines} == {
+        ("job 8812 incident 1 at 2026-12-25T03:01:02Z", "main thread"),
+        ("job 8812 incident 2 at 2026-12-25T03:02:02Z", "main thread"),
+        (
+            "job 8812 incident 2 at 2026-12-25T03:02:02Z",
+            "Raised ValueError: record 812 has no label",
+        ),
+    }
+
+
+def test_markdown_leads_with_the_verdict_and_folds_the_stacks():
+    blocks = FORMATS["markdown"](findings(bundle(blocked()))).split("\n\n")
+    assert blocks[0] == "## HANG at step 40"
+    assert blocks[1].startswith("**Verdict:** rank 1 is blocked while loading data")
+    assert "`data.py:88 in read_shard`: `fcntl.flock(lock, fcntl.LOCK_EX)`" in blocks[2]
+    assert "- **ranks 0,2-3**: in Allreduce `#41` on `COMM_WORLD`" in blocks[2]
+    assert blocks[3].startswith("**Next:** ")
+    assert "read_shard" in blocks[blocks.index("<details><summary>Stacks</summary>") + 1]
+
+
+def test_markdown_has_the_exception_of_a_crash_and_the_summary_of_a_run():
+    assert "read_shard  (/app/data.py:88)" in FORMATS["markdown"](findings(bundle(crashed())))
+    assert "to slowdown 1 (straggler)" in FORMATS["markdown"](findings(slowdown()))
+    assert FORMATS["markdown"](findings()).startswith("## Job 8812: no incident")
+
+
+def test_a_real_hang_is_reported_in_every_format(jobs, browser, tmp_path):
+    script = jobs.script("""
+        from mpi4py import MPI
+
+        def log_metrics():
+            MPI.COMM_WORLD.Barrier()
+
+        for step in range(10):
+            if step == 5 and MPI.COMM_WORLD.rank == 0:
+                log_metrics()
+            MPI.COMM_WORLD.allreduce(step)
+    """)
+    job = jobs.run(*mpirun(3), script, options=["--kill-after", "0"])
+    assert job.wait() == 124
+    for name in FORMATS:
+        file = tmp_path / f"report.{name}"
+        done = hangwatch("report", job.out, "--format", name, "-o", file)
+        assert (done.returncode, done.stdout) == (0, ""), done.stderr
+        assert "log_metrics" in file.read_text()
+        assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    page = browser.open((tmp_path / "report.html").read_text())
+    assert page.texts(".host .blamed") == ["0"]
+    assert page.texts(".guilty code") == ["MPI.COMM_WORLD.Barrier()"]
+    last = page.texts(".diverges + tr td")
+    assert [cell.split()[:2] for cell in last] == [["Barrier", "#6"], ["allreduce", "#6"]]
+
+
+def test_an_unknown_format_is_refused_with_the_known_ones(tmp_path):
+    done = hangwatch("report", tmp_path, "--format", "pdf")
+    assert done.returncode == 2
+    assert "text, json, markdown, html, folded" in done.stderr
