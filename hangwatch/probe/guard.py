@@ -38,6 +38,7 @@ def is_the_jobs(error: BaseException) -> bool:
 def failed(error: Exception) -> None:
     """Turn the probe off. The rank is then watched from outside."""
     if is_the_jobs(error):
+        log.abandon()
         raise error
     if log.on:
         log.on = False

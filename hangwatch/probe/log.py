@@ -17,7 +17,7 @@ from time import monotonic_ns
 from . import layout
 from .layout import AT_PHASE, AT_UNTRACKED, END, RECORD_WORDS
 
-_pack_record = Struct(f"{RECORD_WORDS}q").pack_into
+pack_record = Struct(f"{RECORD_WORDS}q").pack_into
 _LENGTH = Struct("I")
 
 # Blocking calls must always find a free record, however many requests are outstanding.
@@ -39,6 +39,7 @@ class FlightLog:
         self.path = ""
         self._ids: dict[tuple[object, ...], int] = {}
         self._labels: dict[object, bytes] = {}
+        self._blocking_calls: set[int] = set()
         self._strings_end = _LENGTH.size
         self._use(mmap.mmap(-1, layout.FILE_BYTES, flags=mmap.MAP_PRIVATE))
         self._reset()
@@ -123,7 +124,10 @@ class FlightLog:
 
     def call(self, name: str, kind: str, mode: str = "blocking", must_match: bool = False) -> int:
         """The id by which records refer to one function. Kinds and modes: model/operation.py."""
-        return self.intern(name, kind, mode, int(must_match))
+        call = self.intern(name, kind, mode, int(must_match))
+        if mode == "blocking":
+            self._blocking_calls.add(call)
+        return call
 
     def begin(
         self,
@@ -142,7 +146,7 @@ class FlightLog:
             return NO_RECORD
         record: int = self.free.popleft()
         index = next(self.indexes)
-        _pack_record(
+        pack_record(
             self.memory, 8 * record, index, call, site, comm, seq, peer, tag, nbytes, dtype,
             get_ident(), self.words[AT_PHASE], monotonic_ns(), 0, 0, 0, index,
         )  # fmt: skip
@@ -161,6 +165,14 @@ class FlightLog:
         else:
             self.words[record + END] = monotonic_ns() if succeeded else -monotonic_ns()
             self.free.append(record)
+
+    def abandon(self) -> None:
+        """An exception has struck inside the probe, so this thread's calls may never be ended."""
+        words = self.words
+        for record in range(layout.RING, layout.LABELS_BYTES // 8, RECORD_WORDS):
+            ours = not words[record + END] and words[record + layout.THREAD] == get_ident()
+            if ours and words[record + layout.CALL] in self._blocking_calls:
+                words[record + END] = -monotonic_ns()
 
     def label(self, record: int, label: str, shape: tuple[int, ...] | None = None) -> None:
         if record != NO_RECORD:

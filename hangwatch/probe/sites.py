@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 # Keyed by id, since hashing a code object takes longer than the whole rest of a call.
 # None stands for library code.
-_sites_by_code: dict[int, dict[int, int] | None] = {}
+sites_by_code: dict[int, dict[int, int] | None] = {}
 _kept: list[CodeType] = []  # so that no id is used twice
 _MOST_CODE_OBJECTS = 20_000  # a program that calls exec in a loop makes new ones for ever
 
@@ -22,13 +22,13 @@ def site_of(frame: FrameType | None) -> int:
     while frame is not None:
         code = frame.f_code
         try:
-            sites = _sites_by_code[id(code)]
+            sites = sites_by_code[id(code)]
         except KeyError:
             if len(_kept) >= _MOST_CODE_OBJECTS:
-                _sites_by_code.clear()
+                sites_by_code.clear()
                 _kept.clear()
             _kept.append(code)
-            sites = _sites_by_code[id(code)] = None if is_library(code.co_filename) else {}
+            sites = sites_by_code[id(code)] = None if is_library(code.co_filename) else {}
         if sites is not None:
             try:
                 return sites[frame.f_lasti]

@@ -9,16 +9,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_dtypes: dict[object, int] = {}
+dtype_ids: dict[object, int] = {}
 UNKNOWN = (ANY, 0)
 
 
 def measure(buffer: Any) -> tuple[int, int]:
     """Bytes and the id of a type's name. A wrong size could fake a mismatch, so doubt gives ANY."""
     try:
-        return buffer.nbytes + 0, _dtypes[buffer.dtype]
+        return buffer.nbytes + 0, dtype_ids[buffer.dtype]
     except KeyError:
-        _dtypes[buffer.dtype] = log.intern(str(buffer.dtype))
+        dtype_ids[buffer.dtype] = log.intern(str(buffer.dtype))
         return measure(buffer)
     except (AttributeError, TypeError):
         pass

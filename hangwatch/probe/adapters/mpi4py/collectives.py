@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import sys
-
 from ...comms import Comm
-from ...guard import failed, hide_frame
-from ...layout import ANY
 from ...log import log
 from ...sites import site_of
-from ...wrapping import argument, look_like
+from ...wrapping import argument
 from . import registry, requests
-from .buffers import UNKNOWN, measure
-from .calls import BAD_ARGUMENTS, hooks, job_rank
+from .blocking import blocking, details_of
+from .calls import hooks
 from .registry import by_handle, comm_of, owners
 
 TYPE_CHECKING = False
@@ -60,65 +56,12 @@ _WINDOW_WAITS = "Start Complete Wait Lock Unlock Lock_all Unlock_all Flush Flush
 _FILE_COLLECTIVES = "Read_all Write_all Read_at_all Write_at_all Read_ordered Write_ordered Sync"
 
 
-def _details(
-    comm: Comm,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    root_at: int | None,
-    size_at: int | None,
-) -> tuple[int, int, int, int]:
-    """Root, tag, bytes and type. Between the two groups of an intercommunicator they may differ."""
-    if comm.inter:
-        return ANY, ANY, ANY, 0
-    root = ANY if root_at is None else job_rank(comm, argument(args, kwargs, root_at, "root", 0))
-    nbytes, dtype = UNKNOWN if size_at is None or size_at >= len(args) else measure(args[size_at])
-    return root, ANY, nbytes, dtype
-
-
-def _blocking(name: str, kind: str, root_at: int | None, size_at: int | None) -> Wrap:
-    call = log.call(name, kind, must_match=size_at is not None)
-
-    # The one wrapper that does not use `around`: a training loop may call it a million times a
-    # second, and each Python call saved is a tenth of what it adds.
-    def wrap(original: Any) -> Any:
-        def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-            record = None
-            if log.on:
-                try:
-                    comm = comm_of(self)
-                    root, _, nbytes, dtype = _details(comm, args, kwargs, root_at, size_at)
-                    site = site_of(sys._getframe().f_back)
-                    words = log.words
-                    words[site + 1] += 1
-                    seq = words[comm.seq_at] = words[comm.seq_at] + 1
-                    record = log.begin(call, site, comm.key, seq, root, ANY, nbytes, dtype)
-                except BAD_ARGUMENTS:
-                    pass
-                except Exception as error:
-                    failed(error)
-            try:
-                result = original(self, *args, **kwargs)
-            except BaseException as error:
-                if record is not None:
-                    log.end(record, False)
-                    comm.lose_count()  # it may have been refused before MPI saw it
-                hide_frame(error)
-                raise
-            if record is not None:
-                log.end(record)
-            return result
-
-        return look_like(original, wrapper)
-
-    return wrap
-
-
 def _nonblocking(name: str, kind: str, root_at: int | None, size_at: int | None) -> Wrap:
     call = log.call(name, kind, "async", must_match=size_at is not None)
 
     def before(caller: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         comm = comm_of(args[0])
-        return comm, site_of(caller), _details(comm, args[1:], kwargs, root_at, size_at)
+        return comm, site_of(caller), details_of(comm, args[1:], kwargs, root_at, size_at)
 
     def after(token: Any, result: Any, succeeded: bool) -> None:
         comm, site, details = token
@@ -217,11 +160,11 @@ def wrappers() -> Wrappers:
     found: Wrappers = {}
     for name, (kind, root_at, size_at) in _COLLECTIVES.items():
         pickled = name.lower()
-        found["Comm", name] = _blocking(name, kind, root_at, size_at)
-        found["Comm", pickled] = _blocking(pickled, kind, _PICKLED_ROOTS.get(pickled), None)
+        found["Comm", name] = blocking(name, kind, root_at, size_at)
+        found["Comm", pickled] = blocking(pickled, kind, _PICKLED_ROOTS.get(pickled), None)
         found["Comm", f"I{pickled}"] = _nonblocking(f"I{pickled}", kind, root_at, size_at)
         # Each start of a persistent collective is a request that the probe knows nothing about.
-        found["Comm", f"{name}_init"] = _blocking(f"{name}_init", "rooted", None, None)
+        found["Comm", f"{name}_init"] = blocking(f"{name}_init", "rooted", None, None)
     for name in ("Idup", "Idup_with_info"):
         found["Comm", name] = _nonblocking(name, "rooted", None, None)
     for name in f"{_MAKERS} {_OUTWARD_MAKERS}".split():
