@@ -1,77 +1,68 @@
 """Runs py-spy on one process."""
 
 import json
-import os
-import shutil
-import subprocess
-import sys
-import sysconfig
-import time
-from functools import cache
 from typing import Any
 
 from hangwatch.agent import proc
+from hangwatch.agent.refusal import why_refused
+from hangwatch.agent.tools import NoStack, find_tool, run_tool
 from hangwatch.model.stack import Frame, Thread
 
 _TRIES = 4  # a running interpreter changes under a non-blocking read about one time in three
 
 
-class NoStack(Exception):
-    """The message says why, and what to do about it."""
-
-    def __init__(self, reason: str, refused: bool = False) -> None:
-        super().__init__(reason)
-        self.refused = refused
-
-
-@cache
-def executable() -> str | None:
-    """The one installed with hangwatch, which need not be on PATH."""
-    folders = [
-        os.path.dirname(sys.executable),
-        sysconfig.get_path("scripts"),
-        sysconfig.get_path("scripts", "posix_user"),
-    ]
-    return shutil.which("py-spy", path=os.pathsep.join(folders)) or shutil.which("py-spy")
-
-
 def dump(pid: int, deadline: float, native: bool = False) -> list[Thread]:
     """The main thread comes first. Only `native` pauses the process."""
-    program = executable()
+    entries = _read(pid, deadline, ["--native" if native else "--nonblocking"])
+    threads = [_thread(pid, entry, native) for entry in entries]
+    return sorted(threads, key=lambda thread: (not thread.is_main, thread.name != "MainThread"))
+
+
+def pose(pid: int, deadline: float) -> tuple[tuple[Frame, ...], int, bool]:
+    """The main thread's frames, a hash of the user's integer variables, and if it has the GIL.
+
+    A loop is found on the same line again and again, but its counter moves. Other variables are
+    left out since other threads can change them, and no value leaves this function.
+    """
+    entries = _read(pid, deadline, ["--nonblocking", "--locals"])
+    main = next((entry for entry in entries if _thread(pid, entry, False).is_main), None)
+    if main is None:
+        raise NoStack("its main thread runs no Python")
+    frames = _thread(pid, main, False).frames
+    integers = tuple(
+        variable["repr"]
+        for frame, entry in zip(frames, main["frames"], strict=True)
+        for variable in entry.get("locals") or ()
+        if frame.is_users and (variable.get("repr") or "").isdecimal()
+    )
+    return frames, hash(integers), bool(main.get("owns_gil"))
+
+
+def _read(pid: int, deadline: float, options: list[str]) -> list[dict[str, Any]]:
+    program = find_tool("py-spy")
     if program is None:
         raise NoStack("py-spy is not installed; run `pip install py-spy`", refused=True)
-    command = [program, "dump", "--json", "--native" if native else "--nonblocking", "-p", str(pid)]
     complaint = ""
-    for _ in range(1 if native else _TRIES):
-        output, complaint = _run(command, deadline)
-        if "Permission" in complaint or "not permitted" in complaint:
-            raise NoStack("ptrace was refused; `hangwatch doctor` says why", refused=True)
-        try:
-            threads = [_thread(pid, entry, native) for entry in json.loads(output)]
-        except (ValueError, KeyError, TypeError):
-            if proc.stat(pid) is None:
-                raise NoStack("the process has ended") from None
-            continue
-        return sorted(threads, key=lambda thread: (not thread.is_main, thread.name != "MainThread"))
-    raise NoStack(f"py-spy could not read it: {complaint.strip().partition(chr(10))[0][:200]}")
-
-
-def _run(command: list[str], deadline: float) -> tuple[str, str]:
-    try:
-        # If py-spy is killed at the deadline, the kernel lets go of the process that it traced.
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=max(0.05, deadline - time.monotonic()),
-            encoding="utf-8",
-            errors="replace",
+    for _ in range(_TRIES if "--nonblocking" in options else 1):
+        output, complaint = run_tool(
+            [program, "dump", "--json", *options, "-p", str(pid)], deadline
         )
-    except subprocess.TimeoutExpired:
-        raise NoStack("py-spy did not answer in time; `hangwatch dump` tries again") from None
-    except OSError as error:
-        raise NoStack(f"py-spy did not start: {error.strerror}", refused=True) from None
-    return done.stdout, done.stderr
+        try:
+            return list(json.loads(output))
+        except ValueError:
+            status = proc.stat(pid)
+        if status is None or status.state == "Z":
+            raise NoStack("the process has ended")
+        if "Permission" in complaint or "not permitted" in complaint:
+            raise NoStack(f"ptrace was refused: {why_refused(pid)}", refused=True)
+    raise NoStack(f"py-spy could not read it: {complaint}")
+
+
+def is_python(pid: int) -> bool:
+    if program := proc.link(f"/proc/{pid}/exe"):
+        name = program.rpartition("/")[2]
+        return "python" in name or "libpython" in proc.read(f"/proc/{pid}/maps")
+    return True  # we may not look, and py-spy will say why
 
 
 def _thread(pid: int, entry: dict[str, Any], native: bool) -> Thread:

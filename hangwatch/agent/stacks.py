@@ -8,10 +8,12 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from hangwatch.agent import proc, pyspy
+from hangwatch.agent import debuggers, proc, pyspy
 from hangwatch.agent.blockers import blocker_of
+from hangwatch.agent.refusal import other_tracer
 from hangwatch.agent.sources import Sources
-from hangwatch.model.stack import Dump, StackSource, Thread
+from hangwatch.agent.tools import NoStack
+from hangwatch.model.stack import Dump, Frame, StackSource, Thread
 
 _MOST_DESCENDANTS = 64
 _MOST_FRAMES = 200  # of a stack; a runaway recursion has thousands
@@ -40,9 +42,11 @@ class StackTaker:
             found: list[Thread] = []
             origin: StackSource = "py-spy"
             try:
-                if pid == self._pid or _is_python(pid):
+                if pyspy.is_python(pid):
                     found = pyspy.dump(pid, deadline)
-            except pyspy.NoStack as error:
+                elif pid == self._pid:
+                    gaps.append("it is not a Python process")
+            except NoStack as error:
                 if error.refused and fallback:
                     found, origin = fallback(pid, deadline), "faulthandler"
                     self.disturbed_at = time.monotonic()
@@ -67,18 +71,17 @@ class StackTaker:
 
     def with_native_frames(self, dump: Dump, deadline: float) -> Dump:
         """This pauses the rank, and makes some of its system calls return EINTR."""
-        status = proc.stat(self._pid)
         states = {
             proc.read(f"/proc/{self._pid}/task/{tid}/stat").rpartition(")")[2][1:2]
             for tid in proc.threads(self._pid)
         }
-        # py-spy fails on a stopped process, and blocks for ever on one in state D.
-        if status is None or states & {"T", "t", "D", "Z"} or dump.source != "py-spy":
+        # A tracer fails on a stopped process, and blocks for ever on one in state D.
+        if not states or states & {"T", "t", "D", "Z"} or not proc.link(f"/proc/{self._pid}/exe"):
             return dump
         with self._tracing:
             try:
-                native = {t.tid: t.frames for t in pyspy.dump(self._pid, deadline, native=True)}
-            except pyspy.NoStack as error:
+                native = self._native_stacks(dump, deadline)
+            except NoStack as error:
                 self._release()
                 return replace(dump, gaps=(*dump.gaps, f"no native frames: {error}"))
             finally:
@@ -91,15 +94,16 @@ class StackTaker:
         )
         return replace(dump, threads=threads)
 
+    def _native_stacks(self, dump: Dump, deadline: float) -> dict[int, tuple[Frame, ...]]:
+        if tracer := other_tracer(self._pid):
+            raise NoStack(tracer)
+        if dump.source == "py-spy":
+            return {t.tid: t.frames for t in pyspy.dump(self._pid, deadline, native=True)}
+        return debuggers.native_stacks(self._pid, deadline)
+
     def _release(self) -> None:
         """A tracer that is killed as it attaches can leave its SIGSTOP behind."""
         time.sleep(0.05)
         status = proc.stat(self._pid)
         if status and status.state == "T":
             os.kill(self._pid, signal.SIGCONT)
-
-
-def _is_python(pid: int) -> bool:
-    return "python" in proc.link(f"/proc/{pid}/exe") or "libpython" in proc.read(
-        f"/proc/{pid}/maps"
-    )
