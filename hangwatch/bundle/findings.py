@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from hangwatch.bundle.folder import SUMMARY, folders_below
+from hangwatch.bundle.merge import merged
 from hangwatch.bundle.read import NotABundle, read_bundle
 from hangwatch.diagnosis import diagnose, diagnose_hang
 from hangwatch.errors import UserError
@@ -48,7 +49,12 @@ def gather(paths: Sequence[Path]) -> Findings:
         nothing = f"there are no runs or bundles under {paths[0]}; give the --out folder of a run"
         raise UserError(problems[0] if problems else nothing)
     ordered = sorted(bundles.values(), key=lambda b: (b.run.started, b.run.id, b.incident.number))
-    return Findings(tuple(runs.values()), tuple(ordered), tuple(problems))
+    whole = merged(ordered)
+    for part in ordered:
+        if part.evidence.attached_for:
+            runs.pop(part.run.id, None)
+    runs |= {bundle.run.id: bundle.run for bundle in whole if bundle.evidence.attached_for}
+    return Findings(tuple(runs.values()), tuple(whole), tuple(problems))
 
 
 def _diagnosed_again(bundle: Bundle) -> Bundle:

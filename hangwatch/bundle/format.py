@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from hangwatch.model.base import Record
 from hangwatch.model.run import Host, Incident, Run
 from hangwatch.model.stack import Dump, Frame
+from hangwatch.model.verdict import Verdict
 
 FORMAT = "hangwatch-bundle"
 VERSION = 1
@@ -14,6 +15,10 @@ EVIDENCE = "evidence.json"  # without the dumps
 STACKS = "stacks.json"
 VERDICT_TEXT = "verdict.txt"
 STACKS_TEXT = "stacks.txt"
+
+
+def bundle_name(number: int, verdict: Verdict | None) -> str:
+    return f"{number:02}-{verdict.kind if verdict else 'snapshot'}.zip"
 
 
 class Header(Record):

@@ -1,0 +1,1 @@
+"""One look at a job that was started without hangwatch."""

@@ -1,0 +1,108 @@
+"""Watches one job for a few seconds, and gathers the evidence."""
+
+import os
+import time
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from hangwatch.agent import pyspy
+from hangwatch.agent.collect import collect
+from hangwatch.agent.details import host_details
+from hangwatch.agent.outside import inferred_operation
+from hangwatch.agent.rank import QUIET_S, RankAgent
+from hangwatch.attach.jobs import Job
+from hangwatch.attach.motion import Motion
+from hangwatch.model.evidence import Evidence
+from hangwatch.model.rank import RankState
+from hangwatch.model.run import Host
+from hangwatch.model.stack import Dump, Frame
+from hangwatch.probe.launchers import Seat
+
+_LOOK_EVERY_S = 1.0  # the least over which activity is measured
+_SAMPLE_EVERY_S = 0.13  # no round number, which a loop's own pace might share
+_SAMPLERS = 8
+_MOST_NATIVE = 8  # ranks with Python stacks; each is paused for up to a second or two
+
+
+def watch(job: Job, seconds: float) -> tuple[Evidence, Host]:
+    host = os.uname().nodename
+    agents = [
+        RankAgent(process.pid, host, Seat(job.world, rank, job.size))
+        for rank, process in sorted(job.ranks.items())
+    ]
+    collect(agents)  # so that the agents know which threads only spin in a call
+    time.sleep(QUIET_S)
+    motions = {agent: Motion(agent.pid) for agent in agents if pyspy.is_python(agent.pid)}
+    states, watched = _follow(agents, motions, seconds)
+    moved = {agent for agent, motion in motions.items() if motion.moved}
+    dumps = collect(agents)
+    if not moved:  # a job that is seen to work is not paused
+        dumps |= collect(chosen := _one_of_each_kind(dumps), native=job.ranks)
+        moved = _moved_natively([a for a in chosen if dumps[a].source == "none"], dumps)
+    native = {_stack(dump): dump for dump in dumps.values() if _native_stack(dump)}
+    for agent, state in states.items():
+        dump = dumps[agent]
+        telling = native.get(_stack(dump), dump) if _stack(dump) else dump
+        call = inferred_operation(telling, watched) if job.size > 1 else None
+        state.pending = (call,) if call and agent not in moved and state.life != "gone" else ()
+        state.quiet_for = 0.0 if agent in moved else watched
+        if agent in moved:
+            state.activity = None
+    evidence = Evidence(
+        size=job.size,
+        ranks={state.rank: state for state in states.values()},
+        dumps={agent.seat.rank: dump for agent, dump in dumps.items()},
+        hurried=True,
+        attached_for=watched,
+    )
+    for agent in agents:
+        agent.death.close()
+    return evidence, host_details(host, agents)
+
+
+def _follow(
+    agents: Sequence[RankAgent], motions: dict[RankAgent, Motion], seconds: float
+) -> tuple[dict[RankAgent, RankState], float]:
+    """The ranks' last states, and the time that the measurements of every rank cover."""
+    pids = {agent.pid for agent in agents}
+    states = {agent: agent.state(pids) for agent in agents}
+    began = looked = ended = time.monotonic()
+    samples: dict[Motion, Future[None]] = {}
+    with ThreadPoolExecutor(_SAMPLERS) as pool:
+        while ended - began < seconds:
+            for motion in motions.values():
+                if not motion.moved and (motion not in samples or samples[motion].done()):
+                    samples[motion] = pool.submit(motion.sample)
+            time.sleep(_SAMPLE_EVERY_S)
+            if (now := time.monotonic()) - looked >= _LOOK_EVERY_S:
+                states = {agent: agent.state(pids) for agent in agents}
+                ended, looked = now, time.monotonic()
+    for sample in samples.values():
+        sample.result()
+    return states, ended - began
+
+
+def _stack(dump: Dump) -> tuple[Frame, ...]:
+    return dump.threads[0].frames if dump.threads else ()
+
+
+def _native_stack(dump: Dump) -> tuple[Frame, ...]:
+    return dump.threads[0].native_frames if dump.threads else ()
+
+
+def _one_of_each_kind(dumps: dict[RankAgent, Dump]) -> list[RankAgent]:
+    """And every rank that has no Python stack to tell its kind by."""
+    kinds = {_stack(dump): agent for agent, dump in reversed(dumps.items()) if _stack(dump)}
+    return [*kinds.values()][:_MOST_NATIVE] + [a for a, dump in dumps.items() if not _stack(dump)]
+
+
+def _moved_natively(agents: Collection[RankAgent], dumps: dict[RankAgent, Dump]) -> set[RankAgent]:
+    """Those that a second native stack finds in another call, or out of one."""
+
+    def call(dump: Dump) -> str | None:
+        operation = inferred_operation(dump, 0.0)
+        return operation.name if operation else None
+
+    readable = [agent for agent in agents if _native_stack(dumps[agent])]
+    again = collect(readable, native={agent.seat.rank for agent in readable})
+    return {a for a, dump in again.items() if _native_stack(dump) and call(dump) != call(dumps[a])}
