@@ -1,0 +1,1 @@
+"""Tries what hangwatch will need, and says what to change."""
