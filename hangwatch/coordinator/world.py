@@ -27,9 +27,7 @@ class World:
         """As against a script that runs one Python to prepare, and then the real one."""
         old = self.states.get(newcomer.rank)
         if old is None:
-            return bool(self.states) and all(
-                s.life == "gone" and s.joined for s in self.states.values()
-            )
+            return bool(self.states) and newcomer.size != self.size and not self.is_alive
         return old.joined or old.has_failed
 
     def update(self, state: RankState) -> None:
