@@ -35,6 +35,8 @@ def report(
     for problem in findings.problems:
         say(f"left out: {problem}")
     data = FORMATS[format](findings).encode(errors="replace")
+    if not data:
+        say("there are no stacks to fold; `hangwatch dump` takes those of a live job")
     if output is None:
         sys.stdout.buffer.write(data)
         sys.stdout.flush()

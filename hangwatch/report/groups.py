@@ -1,11 +1,14 @@
-"""A verdict's ranks, gathered into a few groups that each do one thing."""
+"""An incident's ranks, gathered into a few groups that each do one thing."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from hangwatch.diagnosis import verdicts
+from hangwatch.diagnosis.case import Case
 from hangwatch.model.ranges import parse_ranges
+from hangwatch.model.run import Bundle
 from hangwatch.model.stack import Frame
-from hangwatch.model.verdict import Culprit, Verdict
+from hangwatch.model.verdict import Bystanders, Culprit, Verdict
 
 # With these, a verdict fits one screen.
 _MOST_CULPRITS = 4
@@ -20,8 +23,14 @@ class Group(NamedTuple):
     where: str = ""  # host and pid
 
 
-def groups_of(verdict: Verdict) -> Iterator[Group]:
-    """Those to blame come first."""
+def groups_of(bundle: Bundle) -> list[Group]:
+    """Those to blame come first. In a snapshot, every rank is a bystander."""
+    if verdict := bundle.incident.verdict:
+        return [*_culprit_groups(verdict), *_bystander_groups(verdict.bystanders)]
+    return list(_bystander_groups(verdicts.bystanders(Case(bundle.evidence), ())))
+
+
+def _culprit_groups(verdict: Verdict) -> Iterator[Group]:
     by_line: dict[Frame | None, list[Culprit]] = {}
     for culprit in verdict.culprits:
         by_line.setdefault(culprit.frame, []).append(culprit)
@@ -30,9 +39,12 @@ def groups_of(verdict: Verdict) -> Iterator[Group]:
     yield from map(_of_culprits, blamed[:_MOST_CULPRITS])
     if rest := [culprit.rank for culprits in blamed[_MOST_CULPRITS:] for culprit in culprits]:
         yield Group(rest, True, "also to blame, on other lines")
-    for group in verdict.bystanders[:_MOST_BYSTANDERS]:
+
+
+def _bystander_groups(bystanders: Sequence[Bystanders]) -> Iterator[Group]:
+    for group in bystanders[:_MOST_BYSTANDERS]:
         yield Group(parse_ranges(group.ranks), False, group.doing, group.frame)
-    if others := verdict.bystanders[_MOST_BYSTANDERS:]:
+    if others := bystanders[_MOST_BYSTANDERS:]:
         yield Group({r for group in others for r in parse_ranges(group.ranks)}, False, "elsewhere")
 
 

@@ -38,8 +38,7 @@ def _incident(bundle: Bundle) -> Iterator[str]:
     title, _, summary = headline(bundle.incident).partition(": ")
     yield f"## {title}"
     yield f"**Verdict:** {_prose(summary)}"
-    verdict = bundle.incident.verdict
-    if verdict and (groups := list(groups_of(verdict))):
+    if groups := groups_of(bundle):
         yield "\n".join(map(_group, groups))
     for label, text in remarks(bundle):
         yield f"**{label}:** {_prose(text)}"

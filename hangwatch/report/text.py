@@ -6,13 +6,13 @@ from hangwatch.durations import format_duration
 from hangwatch.model.ranges import name_ranks
 from hangwatch.model.run import Bundle, Findings, Incident, Run
 from hangwatch.model.stack import Frame
-from hangwatch.model.verdict import Verdict
 from hangwatch.report.groups import groups_of
 from hangwatch.report.stacks import operation_lines, tree_lines
 from hangwatch.report.summary import summary_lines
 from hangwatch.terminal import printable
 
 _LONGEST_SUMMARY = 600
+_MOST_PODS = 4
 
 
 def headline(incident: Incident) -> str:
@@ -33,8 +33,8 @@ def _place(frame: Frame) -> str:
     return f"{frame.place}    {frame.source}".rstrip()
 
 
-def _rows(verdict: Verdict) -> Iterator[tuple[str, str]]:
-    for group in groups_of(verdict):
+def _rows(bundle: Bundle) -> Iterator[tuple[str, str]]:
+    for group in groups_of(bundle):
         if group.blamed:
             yield name_ranks(group.ranks), "  ".join(filter(None, (group.where, group.doing)))
             if group.frame:
@@ -48,12 +48,17 @@ def remarks(bundle: Bundle) -> Iterator[tuple[str, str]]:
     """What follows the verdict, each with its label."""
     incident, verdict = bundle.incident, bundle.incident.verdict
     if verdict is not None:
+        blamed = {culprit.host for culprit in verdict.culprits}
+        pods = [f"{h.name} on node {h.node}" for h in bundle.hosts if h.node and h.name in blamed]
+        if pods:
+            yield "Pod", ", ".join(pods[:_MOST_PODS]) + ", ..." * (len(pods) > _MOST_PODS)
         yield "Next", verdict.next
         yield from (("Note", note) for note in verdict.notes)
     yield from (("Later", event) for event in incident.aftermath)
     if incident.resolved:
         after = f" after {format_duration(incident.lasted)}" if incident.lasted else ""
-        yield "Resolved", f"the job went on{after}."
+        slowed = verdict is not None and verdict.kind == "slowdown"
+        yield "Resolved", f"{'the speed was back' if slowed else 'the job went on'}{after}."
     if incident.bundle:
         evidence = bundle.evidence
         dumped = sum(dump.source != "none" for dump in evidence.dumps.values())
@@ -62,15 +67,12 @@ def remarks(bundle: Bundle) -> Iterator[tuple[str, str]]:
 
 
 def _verdict_lines(bundle: Bundle) -> Iterator[str]:
-    incident, verdict = bundle.incident, bundle.incident.verdict
-    yield f"hangwatch: {headline(incident)}"
+    yield f"hangwatch: {headline(bundle.incident)}"
     yield ""
-    if verdict is not None:
-        rows = list(_rows(verdict))
-        width = max((len(label) for label, _ in rows), default=0)
+    if rows := list(_rows(bundle)):
+        width = max(len(label) for label, _ in rows)
         yield from (f"  {label:<{width}}  {text}" for label, text in rows)
-        if rows:
-            yield ""
+        yield ""
     yield from (f"  {label}: {text}" for label, text in remarks(bundle))
 
 

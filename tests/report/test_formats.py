@@ -1,6 +1,7 @@
 """Markdown and folded stacks, and the command that writes every format."""
 
 import stat
+import sys
 
 from hangwatch.report.formats import FORMATS
 from tests.harness import hangwatch, mpirun
@@ -68,6 +69,14 @@ def test_a_real_hang_is_reported_in_every_format(jobs, browser, tmp_path):
     assert page.texts(".guilty code") == ["MPI.COMM_WORLD.Barrier()"]
     last = page.texts(".diverges + tr td")
     assert [cell.split()[:2] for cell in last] == [["Barrier", "#6"], ["allreduce", "#6"]]
+
+
+def test_folding_a_healthy_run_says_that_there_are_no_stacks(jobs):
+    job = jobs.run(sys.executable, "-c", "pass")
+    job.assert_healthy()
+    done = hangwatch("report", job.out, "--format", "folded")
+    assert (done.returncode, done.stdout) == (0, "")
+    assert "no stacks" in done.stderr
 
 
 def test_an_unknown_format_is_refused_with_the_known_ones(tmp_path):

@@ -150,9 +150,21 @@ def test_operations_line_up_at_a_mismatch_despite_an_extra_send(show):
     ]
 
 
+def test_the_operation_waited_in_is_shown_though_many_were_queued_after_it(show):
+    evidence = blocked()
+    queue = tuple(allreduce(seq, mode="queued", duration=None) for seq in range(41, 200))
+    for rank in (0, 2, 3):
+        evidence.ranks[rank].pending = queue
+    rows = lined_up(show(findings(bundle(evidence))))
+    after = rows.index(["Here the ranks diverge"]) + 1
+    assert rows[after] == ["not called", "Allreduce #41 on COMM_WORLD"]
+    assert len(rows) < 12
+
+
 def test_a_snapshot_blames_nobody_and_marks_no_divergence(show):
     page = show(findings(bundle(blocked(), verdict=None)))
     assert page.texts(".badge") == ["SNAPSHOT"]
+    assert page.texts(".groups dt") == ["ranks 0,2-3", "rank 1"]
     assert page.texts(".blamed, .guilty, .diverges, .absent") == []
     assert page.texts(".lineup th") == ["ranks 0,2-3", "rank 1"]
 

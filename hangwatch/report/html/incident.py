@@ -41,7 +41,7 @@ def incident_view(bundle: Bundle) -> IncidentView:
     setups = _setups(bundle, roles)
     return IncidentView(
         incident=bundle.incident,
-        groups=[(roles.chip(g.ranks), g) for g in groups_of(verdict)] if verdict else [],
+        groups=[(roles.chip(g.ranks), g) for g in groups_of(bundle)],
         remarks=list(remarks(bundle)),
         map=rank_map(case, roles),
         waits=wait_graph(case, roles),

@@ -12,8 +12,8 @@ from hangwatch.model.rank import RankState
 from hangwatch.report.html.roles import Chip, Roles
 from hangwatch.report.stacks import last_operations
 
-_MOST_COLUMNS = 6
-_MOST_BLAMED_COLUMNS = 4  # which leaves room for something to compare them with
+_MOST_COLUMNS = 5
+_MOST_BLAMED_COLUMNS = 3  # which leaves room for something to compare them with
 _SHOWN = 4  # of each rank's operations
 _SEARCHED = 64  # for the call that matches one of a rank that is behind
 
@@ -40,15 +40,19 @@ def lineup(case: Case, roles: Roles, at_rest: bool) -> Lineup | None:
     """Unless the job is at rest, ranks differ merely because they were seen at different times."""
     histories: dict[Hashable, list[int]] = {}
     for rank, state in sorted(case.ranks.items()):
-        if history := tuple(map(_signature, last_operations(state, _SHOWN))):
+        if history := tuple(map(_signature, _history(case, state, _SHOWN))):
             histories.setdefault((roles.of(rank), history), []).append(rank)
     if not histories:
         return None
     groups = _most_telling(list(histories.values()), roles)
     states = [case.ranks[ranks[0]] for ranks in groups]
-    columns = [_keyed(last_operations(state, _SEARCHED)) for state in states]
+    columns = [_keyed(_history(case, state, _SEARCHED)) for state in states]
+    wanted = set()
+    for state, column in zip(states, columns, strict=True):
+        shown = _history(case, state, _SHOWN)
+        wanted |= {key for key, operation in column.items() if operation in shown}
     rows, diverged = [], False
-    for key in _row_order(columns):
+    for key in filter(wanted.__contains__, _row_order(columns)):
         operations = [column.get(key) for column in columns]
         awaited = _awaited(case, states, operations) if at_rest else set()
         absent = [not o and s.rank in awaited for s, o in zip(states, operations, strict=True)]
@@ -58,6 +62,15 @@ def lineup(case: Case, roles: Roles, at_rest: bool) -> Lineup | None:
         diverged |= differs
     left_out = sum(map(len, histories.values())) - sum(map(len, groups))
     return Lineup([roles.chip(ranks) for ranks in groups], rows, left_out)
+
+
+def _history(case: Case, state: RankState, count: int) -> list[Operation]:
+    """With the one that the rank waits in, though it may have queued hundreds more since."""
+    last = last_operations(state, count)
+    wait = case.waits.get(state.rank)
+    if wait and last and 0 < wait.operation.index < last[0].index:
+        return [wait.operation, *last]
+    return last
 
 
 def _signature(o: Operation) -> Hashable:
@@ -107,8 +120,7 @@ def _row_order(columns: list[dict[Hashable, Operation]]) -> list[Hashable]:
             else:
                 new.append(key)
         order += new
-    wanted = {key for column in columns for key in list(column)[-_SHOWN:]}
-    return [key for key in order if key in wanted]
+    return order
 
 
 def _awaited(case: Case, states: list[RankState], row: list[Operation | None]) -> set[int]:

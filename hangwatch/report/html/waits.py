@@ -104,13 +104,16 @@ def _awaited(case: Case, roles: Roles, target: _Target) -> Party:
     chip, first = roles.chip(target.ranks), min(target.ranks)
     if not target.every:
         return Party(chip, "any one of them may be enough")
-    state = case.heard.get(first)
-    if first in case.waits:
-        doing, frame = _call(case, first)
-    else:
-        doing, frame = words.work(state) if state else "not heard from", None
-        if state and state.life == "exiting":
-            doing = "its program has ended"
-    if culprit := roles.culprits.get(first):
-        frame = frame or culprit.frame
-    return Party(chip, doing if len(target.ranks) == 1 else f"the first: {doing}", frame)
+    doing, frame = _standing(case, roles, first)
+    alike = all(_standing(case, roles, rank) == (doing, frame) for rank in target.ranks)
+    return Party(chip, doing if alike else f"of which rank {first}: {doing}", frame)
+
+
+def _standing(case: Case, roles: Roles, rank: int) -> tuple[str, Frame | None]:
+    if rank in case.waits:
+        return _call(case, rank)
+    state, culprit = case.heard.get(rank), roles.culprits.get(rank)
+    if state is None:
+        return "not heard from", None
+    doing = "its program has ended" if state.life == "exiting" else words.work(state)
+    return doing, culprit.frame if culprit else None
