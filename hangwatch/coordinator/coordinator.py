@@ -3,20 +3,27 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
+from hangwatch.bundle.baseline import read_baseline
 from hangwatch.bundle.folder import RunFolder
 from hangwatch.coordinator import control
 from hangwatch.coordinator.hosts import Hosts
 from hangwatch.coordinator.inquiry import Inquiry
 from hangwatch.coordinator.ledger import Ledger
+from hangwatch.coordinator.slowdowns import SlowdownWatcher
+from hangwatch.coordinator.speedometer import Speedometer
 from hangwatch.coordinator.tally import Tally
 from hangwatch.coordinator.watcher import Watcher
 from hangwatch.coordinator.world import World
 from hangwatch.coordinator.worlds import Worlds
 from hangwatch.diagnosis.patience import has_progressed
+from hangwatch.errors import UserError
 from hangwatch.model.plan import Plan
 from hangwatch.model.run import Run
+from hangwatch.model.speed import Speed
 from hangwatch.report.text import run_line
 from hangwatch.rpc import watch_pb2 as pb
 from hangwatch.terminal import say
@@ -39,13 +46,20 @@ class Coordinator:
         self._tally = Tally(plan.run)
         self.ledger = Ledger(plan, folder, self._describe_run)
         self.watchers: dict[World, Watcher] = {}
+        self._slowdowns: dict[World, SlowdownWatcher] = {}
+        self._baseline = _baseline_speed(plan.policy.baseline)
+        self._longest: Speedometer | None = None  # the job that the summary's speed is about
         self._tasks: set[asyncio.Task[None]] = set()
         self._ticked = self._summarised = time.monotonic()
         self._hung = self._ending = self._has_erred = False
 
     def _describe_run(self) -> Run:
         self._tally.announce(self.worlds.all, time.monotonic(), at_once=bool(self.ledger.incidents))
-        return self._tally.run(self.worlds.all)
+        run = self._tally.run(self.worlds.all)
+        with self._surviving():
+            if speed := self._longest and self._longest.speed():
+                run.speed = self._tally.timeline.put_into(speed, run.seconds)
+        return run
 
     @property
     def tick_seconds(self) -> float:
@@ -65,6 +79,7 @@ class Coordinator:
                 watcher.world.suspend(now)
             if not watcher.busy.locked() and self._matters(watcher.world):
                 self._start(self._in_turn(watcher, Watcher.tick))
+            self._start(self._watch_speed(watcher, suspended))
         if (hung := any(w.hang for w in self.watchers.values())) != self._hung:
             self._hung = hung
             self._tell(control.HUNG if hung else control.MOVING)
@@ -80,6 +95,8 @@ class Coordinator:
                 watcher = Watcher(world, inquiry, self.ledger, self.plan.policy, self._kill)
                 watcher.closed = self._ending
                 self.watchers[world] = watcher
+                speedometer = Speedometer(world, self.hosts, self._baseline)
+                self._slowdowns[world] = SlowdownWatcher(speedometer, inquiry, self.ledger)
 
     def _forget_worlds(self) -> None:
         over = (
@@ -90,6 +107,20 @@ class Coordinator:
         for world in self.worlds.remove_unlisted(over):
             self._tally.forget(world)
             del self.watchers[world]
+            self._start(self._slowdowns.pop(world).job_has_exited())
+
+    async def _watch_speed(self, watcher: Watcher, suspended: bool) -> None:
+        if (slowdowns := self._slowdowns.get(watcher.world)) is None:
+            return
+        speedometer = slowdowns.speedometer
+        is_held_up = suspended or watcher.closed or watcher.hang is not None
+        with self._surviving():
+            if lap := speedometer.look(is_held_up):
+                self._tally.timeline.add(self._tally.seconds, lap.lead.seconds, lap.lead.steps)
+                if self._longest is None or speedometer.seconds > self._longest.seconds:
+                    self._longest = speedometer
+            if not is_held_up:
+                await slowdowns.tick(self.hosts.interval)
 
     def _matters(self, world: World) -> bool:
         """Beside other jobs, a lone process that records nothing is a helper, like TensorBoard."""
@@ -106,13 +137,18 @@ class Coordinator:
         self, watcher: Watcher, action: Callable[[Watcher], Awaitable[None]]
     ) -> None:
         async with watcher.busy:
-            try:
+            with self._surviving():
                 await action(watcher)
-            except Exception:
-                if not self._has_erred:  # the same fault would come again at every tick
-                    self._has_erred = True
-                    log.exception("watching failed")
-                    say(f"an internal error, which does not affect the job: {self._folder.log}")
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            if not self._has_erred:  # the same fault would come again at every tick
+                self._has_erred = True
+                log.exception("watching failed")
+                say(f"an internal error, which does not affect the job: {self._folder.log}")
 
     def _kill(self, watcher: Watcher) -> None:
         others = (w for w in self.worlds.all if w is not watcher.world and w.is_alive)
@@ -156,9 +192,19 @@ class Coordinator:
             if self._ending and world.is_alive:
                 watcher.inquiry.end_ranks()
         await asyncio.gather(*self._tasks)
+        for slowdowns in list(self._slowdowns.values()):
+            await slowdowns.job_has_exited()
         await self.ledger.save_summary()
         self.hosts.broadcast(pb.Command(leave=pb.Leave()))
         count = sum(incident.verdict is not None for incident in self.ledger.incidents)
         incidents = f"{count} incident{'s' * (count > 1)}" if count else "no incident"
         say(f"{run_line(self._describe_run())}; {incidents}: {self.plan.folder_name}")
         await asyncio.to_thread(self.ledger.hooks.finish)
+
+
+def _baseline_speed(folder: str) -> Speed | None:
+    try:
+        return read_baseline(Path(folder)).speed if folder else None
+    except UserError as error:  # it was there when the command began
+        say(f"{error}; going on without it")
+        return None

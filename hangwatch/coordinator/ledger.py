@@ -56,6 +56,7 @@ class Ledger:
         self.incidents.append(incident)
         self._trim()
         bundle = Bundle(self._describe_run(), incident, evidence, hosts)
+        incident.began = round(max(0.0, bundle.run.seconds - _age(verdict, evidence)), 1)
         await self.save(bundle, is_new=True)
         if verdict:
             terminal.write(f"\n{verdict_text(self.shown(bundle))}\n")
@@ -87,6 +88,8 @@ class Ledger:
 
     async def save(self, bundle: Bundle, is_new: bool = False) -> None:
         incident = bundle.incident
+        if incident.verdict and incident.verdict.kind == "hang":
+            incident.lost = incident.lasted
         async with self._writing:
             try:
                 if incident.bundle:
@@ -116,6 +119,16 @@ class Ledger:
                 incident.bundle = None
         if len(self.incidents) > _MOST_INCIDENTS:
             del self.incidents[_FIRST_KEPT]
+
+
+def _age(verdict: Verdict | None, evidence: Evidence) -> float:
+    """How long the trouble had lasted when the evidence was taken."""
+    if evidence.loss:
+        return evidence.loss.seconds
+    if verdict is None or verdict.kind != "hang":
+        return 0.0
+    # Some ranks may still be moving, on work that needs none of those that hang.
+    return min((s.quiet_for for s in evidence.ranks.values() if s.quiet_for >= 1), default=0.0)
 
 
 def _brief(incident: Incident) -> Incident:

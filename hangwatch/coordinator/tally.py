@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from hangwatch.coordinator.world import World
 from hangwatch.diagnosis.patience import has_progressed
+from hangwatch.diagnosis.slow.timeline import Timeline
 from hangwatch.model.run import TIME_FORMAT, Run
 from hangwatch.terminal import say
 
@@ -22,10 +23,15 @@ class Tally:
         started = datetime.strptime(run.started, TIME_FORMAT).replace(tzinfo=timezone.utc)
         self._began = time.monotonic() - max(0.0, time.time() - started.timestamp() - 0.5)
         self.status: int | None = None
+        self.timeline = Timeline()
         self._warnings: dict[str, None] = {}
         self._first_seen: float | None = None
         self._said = ""
         self._announced_size = 0
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
 
     def forget(self, world: World) -> None:
         self._past, self._past_loners = self._counted([world])
@@ -35,7 +41,7 @@ class Tally:
         return replace(
             run,
             ranks_seen=run.ranks_seen if run.ranks_seen > 1 else max(run.ranks_seen, loners),
-            seconds=round(time.monotonic() - self._began, 1),
+            seconds=round(self.seconds, 1),
             status=self.status,
             warnings=tuple(self._warnings),
         )

@@ -4,6 +4,7 @@ from msgspec import field
 
 from hangwatch.model.base import Record
 from hangwatch.model.rank import RankState
+from hangwatch.model.speed import Loss
 from hangwatch.model.stack import Dump
 
 
@@ -34,3 +35,4 @@ class Evidence(Record):
     attached_for: float = 0.0  # how long `attach` watched the job; 0 under `run`
     many_hosts: bool = False
     status: int | None = None  # the launcher's, once it has exited
+    loss: Loss | None = None  # of speed, in the evidence of a slowdown

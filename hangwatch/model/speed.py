@@ -3,7 +3,7 @@
 from msgspec import field
 
 from hangwatch.model.base import Record
-from hangwatch.model.profile import HotLine
+from hangwatch.model.profile import HotLine, Profile
 from hangwatch.model.rank import Progress
 from hangwatch.model.verdict import Cause
 
@@ -27,9 +27,22 @@ class Speed(Record):
     every: float = 0.0
     step: float = 0.0  # the seconds that one usually takes
     samples_per_step: float = 0.0  # of all ranks together; 0 if the job does not count them
-    usual: Progress = field(default_factory=Progress)  # of the mean rank, at the usual speed
+    usual: Progress = field(default_factory=Progress)  # of all ranks, at the usual speed
     shares: tuple[Shares, ...] = ()
     hottest: tuple[HotLine, ...] = ()  # hottest first
     bottleneck: str = ""  # one sentence
     bound: Cause | None = None  # the same as a cause, if it is one
     advice: str = ""
+
+
+class Loss(Record):
+    """The evidence of a slowdown: each rank's counters at the usual speed, and since it was lost."""
+
+    step: float  # the seconds that one takes now
+    after: dict[int, Progress]
+    usual_step: float = 0.0
+    before: dict[int, Progress] = {}
+    against_baseline: bool = False
+    first_step: int = 0
+    seconds: float = 0.0  # since it began
+    profiles: dict[int, Profile] = {}  # of a few ranks

@@ -5,6 +5,7 @@ from typing import Any
 
 from hangwatch.model.rank import RankState
 from hangwatch.model.run import Bundle, Findings, Run
+from hangwatch.model.speed import Speed
 from hangwatch.model.stack import Dump, Frame
 from hangwatch.model.verdict import Culprit
 from hangwatch.report.stacks import describe_operation, last_operations
@@ -39,6 +40,27 @@ def _run(run: Run) -> Document:
         "status": run.status,
         "hosts": run.hosts,
         "warnings": run.warnings,
+        "speed": run.speed and _speed(run.speed),
+    }
+
+
+def _speed(speed: Speed) -> Document:
+    return {
+        "step_seconds": speed.step,
+        "samples_per_step": speed.samples_per_step or None,
+        "timeline": {
+            "began": speed.began,
+            "every": speed.every,
+            "steps_per_second": speed.steps_per_second,
+        },
+        "shares": [
+            {"ranks": group.ranks, "phases": group.phases, "cpu": group.cpu, "queued": group.queued}
+            for group in speed.shares
+        ],
+        "hottest": [_frame(line.frame) | {"share": line.share} for line in speed.hottest],
+        "bottleneck": speed.bottleneck,
+        "bound": speed.bound,
+        "next": speed.advice,
     }
 
 
@@ -55,7 +77,9 @@ def incident_document(bundle: Bundle) -> Document:
             "cause": verdict.cause,
             "confidence": verdict.confidence,
             "resolved": incident.resolved,
+            "began": incident.began,
             "lasted": incident.lasted,
+            "lost": incident.lost,
             "step": verdict.step,
             "summary": verdict.summary,
             "next": verdict.next,

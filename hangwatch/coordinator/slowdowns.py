@@ -1,0 +1,128 @@
+"""The life cycle of one job's slowdowns: suspected, profiled, reported, and resolved."""
+
+import asyncio
+import time
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from hangwatch.coordinator.inquiry import Inquiry
+from hangwatch.coordinator.ledger import Ledger
+from hangwatch.coordinator.speedometer import Speedometer
+from hangwatch.diagnosis.slow.growth import Growth
+from hangwatch.diagnosis.slow.pace import Streak
+from hangwatch.diagnosis.slow.verdict import judge
+from hangwatch.model.run import Bundle
+from hangwatch.model.speed import Loss
+from hangwatch.model.verdict import Verdict
+from hangwatch.terminal import say
+
+_LATE_PROFILE_S = 8.0  # beyond its length and two heartbeats: py-spy may be short of CPU
+_MOST_NOTICES = 3
+
+
+class _Asked(NamedTuple):
+    streak: Streak
+    ranks: set[int]
+    deadline: float
+
+
+class _Open(NamedTuple):
+    streak: Streak
+    bundle: Bundle
+
+
+class SlowdownWatcher:
+    def __init__(self, speedometer: Speedometer, inquiry: Inquiry, ledger: Ledger) -> None:
+        self.speedometer, self._inquiry, self._ledger = speedometer, inquiry, ledger
+        self._busy = asyncio.Lock()
+        self._asked: _Asked | None = None
+        self._open: _Open | None = None
+        self._crowded: tuple[Streak, float] | None = None  # and how long it had lasted by then
+        self._notices = 0
+
+    async def tick(self, beat: float) -> None:
+        if not self._busy.locked():
+            async with self._busy:
+                await self._advance(beat)
+
+    async def _advance(self, beat: float) -> None:
+        streak = self.speedometer.pace.streak
+        if self._open:
+            await self._follow(self._open, streak)
+        elif streak is None or not self._is_due(streak):
+            self._asked = None
+        elif self._asked is None or self._asked.streak is not streak:
+            self._begin_profiles(streak, beat)
+        elif self._asked.ranks <= self.speedometer.answers.keys() or (
+            time.monotonic() > self._asked.deadline
+        ):
+            self._asked = None
+            await self._judge(streak)
+
+    def _is_due(self, streak: Streak) -> bool:
+        pace = self.speedometer.pace
+        if self._crowded and self._crowded[0] is streak and streak.seconds < 3 * self._crowded[1]:
+            return pace.has_lasted(crowded=True)
+        return pace.has_lasted()
+
+    def _begin_profiles(self, streak: Streak, beat: float) -> None:
+        if self.speedometer.pace.is_heavier:
+            self.speedometer.accept_speed()
+            return
+        ranks = Growth(self.speedometer.pace.loss()).worth_profiling
+        seconds = self.speedometer.ask(ranks, streak.step) + 2 * beat + _LATE_PROFILE_S
+        self._asked = _Asked(streak, set(ranks), time.monotonic() + seconds)
+
+    async def _judge(self, streak: Streak) -> None:
+        pace, states = self.speedometer.pace, self.speedometer.world.states
+        if any(rank in states and states[rank].has_left for rank in streak.ranks):
+            pace.dismiss()  # the job is ending
+            return
+        loss = replace(pace.loss(), profiles=dict(self.speedometer.answers))
+        judgement = judge(loss, states)
+        if judgement.is_crowded and not pace.has_lasted(crowded=True):
+            self._crowded = streak, streak.seconds
+        elif judgement.is_own_work:
+            self.speedometer.accept_speed()
+            self._notices += 1
+            if self._notices <= _MOST_NOTICES:
+                summary = judgement.verdict.summary
+                say(f"heavier steps from step {loss.first_step:,}, and no incident: {summary}")
+        else:
+            await self._report(streak, loss, judgement.verdict)
+
+    async def _report(self, streak: Streak, loss: Loss, verdict: Verdict) -> None:
+        streak.is_reported = True
+        judged = time.monotonic()
+        evidence = await self._inquiry.second_round()
+        evidence.loss = replace(loss, seconds=loss.seconds + time.monotonic() - judged)
+        bundle = await self._ledger.open(verdict, evidence, self._inquiry.host_details())
+        self._open = _Open(streak, bundle)
+        self._count(self._open)
+
+    def _count(self, slowdown: _Open) -> None:
+        incident, streak = slowdown.bundle.incident, slowdown.streak
+        incident.lost, incident.lasted = streak.lost, streak.ended_after
+
+    async def _follow(self, slowdown: _Open, streak: Streak | None) -> None:
+        self._count(slowdown)
+        if streak is not slowdown.streak:
+            self._open = None
+            slowdown.bundle.incident.aftermath = ("the job went on to another loop.",)
+            await self._ledger.save(slowdown.bundle)
+        elif slowdown.streak.has_recovered:
+            self._open = None
+            self.speedometer.pace.dismiss()
+            await self._ledger.resolve(slowdown.bundle, slowdown.streak.ended_after)
+
+    async def job_has_exited(self) -> None:
+        async with self._busy:
+            slowdown, self._open = self._open, None
+        if slowdown is None:
+            return
+        self._count(slowdown)
+        if slowdown.streak.are_slow[-1]:
+            await self._ledger.save(slowdown.bundle)
+        else:
+            await self._ledger.resolve(slowdown.bundle, slowdown.streak.ended_after)

@@ -1,0 +1,65 @@
+"""Cuts a job's heartbeats into laps: stretches that begin and end just after a step."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hangwatch.diagnosis.slow import counters
+from hangwatch.model.rank import Progress, RankState
+
+# A step is seen up to a heartbeat late. With this many of either, a lap is off by a quarter at most.
+_STEPS = _BEATS = 4
+
+
+class Lap(NamedTuple):
+    first_step: int
+    lead: Progress  # of the rank whose steps are counted
+    ranks: dict[int, Progress]
+
+    @property
+    def step(self) -> float:
+        return counters.step_seconds(self.lead)
+
+
+class LapTimer:
+    def __init__(self) -> None:
+        self.loop = ""
+        self._lead: int | None = None
+        self._steps = 0
+        self._start: dict[int, Progress] | None = None
+
+    def interrupt(self) -> None:
+        """The lap under way says nothing about the job's speed."""
+        self._start = None
+
+    def has_changed_loop(self, states: Mapping[int, RankState]) -> bool:
+        """Whether a step now means something else than it did. Call this before each `look`."""
+        lead = None if self._lead is None else states.get(self._lead)
+        if lead is None or lead.has_left or not lead.progress.steps:
+            self._start = None
+            present = (state for state in states.values() if not state.has_left)
+            lead = max(present, key=lambda s: (s.progress.steps, -s.rank), default=None)
+            self._lead = lead.rank if lead else None
+            if lead is None:
+                return False
+            self._steps = lead.progress.steps
+        if lead.loop == self.loop and lead.progress.steps >= self._steps:
+            return False
+        self.loop, self._steps, self._start = lead.loop, lead.progress.steps, None
+        return True
+
+    def look(self, states: Mapping[int, RankState], beat: float, shortest: float) -> Lap | None:
+        if self._lead is None or (lead := states[self._lead].progress).steps == self._steps:
+            return None
+        self._steps, start = lead.steps, self._start
+        if start is not None:
+            first = start[self._lead]
+            seconds = lead.seconds - first.seconds
+            is_sharp = lead.steps - first.steps >= _STEPS or seconds >= _BEATS * beat
+            if seconds < max(shortest, beat / 2) or not is_sharp:
+                return None
+        self._start = {rank: s.progress for rank, s in states.items() if s.life == "running"}
+        self._start[self._lead] = lead
+        if start is None:
+            return None
+        ranks = counters.between(start, self._start)
+        return Lap(start[self._lead].steps, ranks[self._lead], ranks)

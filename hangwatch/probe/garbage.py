@@ -1,0 +1,26 @@
+"""Times the garbage collector, which runs on whichever line happens to allocate.
+
+A callback written in Python would run pending signal handlers, and the collector swallows what its
+callbacks raise: Ctrl-C during a collection would be lost. So this one is made of C parts only.
+"""
+
+import gc
+from _functools import partial  # type: ignore[import-not-found]
+from _operator import attrgetter, mul, setitem
+from itertools import accumulate, cycle, repeat
+from time import monotonic_ns
+
+from .layout import AT_COLLECTING
+from .log import log
+
+
+class _Stopwatch(map):  # type: ignore[type-arg]
+    """The collector calls getattr(stopwatch, "start" or "stop", info), which advances it."""
+
+    start = stop = property(next)
+
+
+def install() -> None:
+    totals = accumulate(map(mul, cycle((-1, 1)), iter(monotonic_ns, None)))
+    words = map(attrgetter("words"), repeat(log))  # which a fork replaces
+    gc.callbacks.append(partial(getattr, _Stopwatch(setitem, words, repeat(AT_COLLECTING), totals)))
