@@ -1,5 +1,7 @@
 """Puts together how a rank ended, from its flight log, its fault file and the kernel."""
 
+import re
+
 from hangwatch.agent import faulthandler_output
 from hangwatch.agent.death import DeathWatch
 from hangwatch.agent.flightlog import FlightLog, frames_of, number
@@ -8,19 +10,24 @@ from hangwatch.model.rank import Exit, Failure
 from hangwatch.probe import layout
 from hangwatch.redact import redact_text
 
+_WORKER_KILLED = re.compile(
+    "killed by signal: Killed|exited unexpectedly|BrokenProcessPool|SIGKILL"
+)
+_NOTICED_WITHIN_S = 10.0  # a DataLoader looks at its workers every 5 s
 
-def failure_in(fields: list[str], sources: Sources, secrets: list[str]) -> Failure | None:
+
+def failure_in(fields: list[str], sources: Sources) -> Failure | None:
     if len(fields) < 4:
         return None
     _, kind, message, thread, *frames = fields
-    return Failure(kind, redact_text(message, secrets), sources.annotate(frames_of(frames)), thread)
+    message = redact_text(message, sources.secrets)
+    return Failure(kind, message, sources.annotate(frames_of(frames)), thread)
 
 
 def exit_of(
     log: FlightLog | None,
     death: DeathWatch,
     sources: Sources,
-    secrets: list[str],
     last_call: float,
     now: float,
 ) -> Exit | None:
@@ -32,7 +39,7 @@ def exit_of(
             end.orderly = True
             times.append(exited / 1e9)
         fields = log.note(layout.NOTE_FAILURE)
-        if failure := failure_in(fields, sources, secrets):
+        if failure := failure_in(fields, sources):
             end.failure = failure
             times.append(number(fields[0]) / 1e9)
         fields = log.note(layout.NOTE_EXIT)
@@ -48,6 +55,16 @@ def exit_of(
     if not times:
         return None
     end.age = max(0.0, now - min(times))
-    if death.out_of_memory and end.signal in ("", "SIGKILL") and not end.orderly:
+    if death.is_timed or min(times) != death.died_at:
+        end.at = min(times)
+    killed = death.out_of_memory and end.signal in ("", "SIGKILL") and not end.orderly
+    if killed or _lost_a_worker_to_oom(end, death, min(times)):
         end.out_of_memory, end.memory_limit = True, death.memory_limit()
     return end
+
+
+def _lost_a_worker_to_oom(end: Exit, death: DeathWatch, ended_at: float) -> bool:
+    if end.failure is None or not _WORKER_KILLED.search(end.failure.text):
+        return False
+    counted = death.other_oom_kill_at
+    return death.out_of_memory or (counted is not None and ended_at - counted < _NOTICED_WITHIN_S)

@@ -180,9 +180,14 @@ class FlightLog:
 
     def records_since(self, time: int) -> list[tuple[int, ...]]:
         """Those that are unfinished, or that ended well after that time."""
-        columns = enumerate(zip(self._column(layout.INDEX), self._column(layout.END), strict=True))
+        # A copy, since a quick rank goes round the ring in less time than it takes to read it.
+        ring = self._memory[8 * layout.RING : 8 * _RING_END]
+        words = memoryview(ring).cast("q")
+        indexes, ends = (words[at :: layout.RECORD_WORDS] for at in (layout.INDEX, layout.END))
+        columns = enumerate(zip(indexes.tolist(), ends.tolist(), strict=True))
         slots = [slot for slot, (index, end) in columns if end > time or (index and not end)]
-        return list(filter(None, map(self._record, slots)))
+        records = (_RECORD.unpack_from(ring, slot * _RECORD.size) for slot in slots)
+        return [record for record in records if 0 < record[layout.INDEX] == record[layout.CHECK]]
 
     def _record(self, slot: int) -> tuple[int, ...] | None:
         start = 8 * (layout.RING + slot * layout.RECORD_WORDS)

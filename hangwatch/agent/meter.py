@@ -4,7 +4,8 @@ The probe has no cycles to spare for adding up the time inside operations, so th
 here, from the begin and end times in the ring.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from typing import NamedTuple
 
 from hangwatch.agent import proc
 from hangwatch.agent.flightlog import FlightLog
@@ -16,26 +17,25 @@ from hangwatch.probe import layout
 _REST_S = 0.004
 
 
-class _Totals:
-    def __init__(self) -> None:
-        self.waits: defaultdict[tuple[str | None, str], float] = defaultdict(float)  # in, and for
-        self.messages: defaultdict[int, float] = defaultdict(float)  # by site
-        self.nbytes = 0.0
+class _Window(NamedTuple):
+    """What the ring shows of some time."""
 
-    def add(self, other: "_Totals", times: float) -> None:
-        for key, seconds in other.waits.items():
-            self.waits[key] += times * seconds
-        for site, count in other.messages.items():
-            self.messages[site] += times * count
-        self.nbytes += times * other.nbytes
+    seconds: float
+    operations: int
+    waits: dict[tuple[str | None, str], float]  # by the phase, and by what was awaited
+    messages: Counter[int]  # by site
+    nbytes: int
 
 
 class Meter:
     def __init__(self, pid: int, log: FlightLog, now: float) -> None:
         self._pid, self._log = pid, log
-        self._began = now
-        self._looked = self._rests_until = 0.0
-        self._totals, self._rates = _Totals(), _Totals()
+        self._began = self._looked = self._rests_until = now
+        self._window = _Window(0, 0, {}, Counter(), 0)
+        self._phases: dict[str, float] = {}  # as the probe last had them
+        self._corrections: defaultdict[str, float] = defaultdict(float)
+        self._messages: defaultdict[int, float] = defaultdict(float)
+        self._nbytes = 0.0
         self._steps = StepFinder()
         self._last = Progress()
         self.loop = ""
@@ -48,9 +48,9 @@ class Meter:
             operations=operations,
             steps=self._count_steps(),
             samples=log.words[layout.AT_SAMPLES],
-            phase_seconds=self._phase_seconds(now),
+            phase_seconds=self._phase_seconds(),
             seconds=now - self._began,
-            nbytes=min(round(self._totals.nbytes), 1 << 62),
+            nbytes=min(round(self._nbytes), 1 << 62),
             # /proc has nothing once the process is gone.
             cpu=max(last.cpu, proc.cpu_seconds(self._pid)),
             running=max(last.running, main.ran),
@@ -59,55 +59,68 @@ class Meter:
         return self._last
 
     def _follow_ring(self, now: float, new_operations: int) -> None:
-        """While resting, and for what the ring has lost, the last rates are taken to hold."""
-        since, self._looked = self._looked or self._began, now
+        """While resting, and for what the ring has lost, the last window stands for the rest."""
+        since, self._looked = self._looked, now
         if now >= self._rests_until or not new_operations:
-            seen, seconds, records = self._read(since, now)
-            self._rates, self._rests_until = _Totals(), now + _REST_S * records
-            self._rates.add(seen, 1 / seconds if seconds > 0 else 0)
-        self._totals.add(self._rates, now - since)
+            self._window = _read_window(self._log, since, now)
+            self._rests_until = now + _REST_S * self._window.operations
+        window = self._window
+        if window.operations:
+            times = max(0, new_operations) / window.operations
+            self._nbytes += times * window.nbytes
+            for site, count in window.messages.items():
+                self._messages[site] += times * count
+        before, self._phases = self._phases, self._log.phase_seconds(int(now * 1e9))
+        unmarked = max(0.0, now - since - sum(self._phases.values()) + sum(before.values()))
+        for (phase, awaited), seconds in window.waits.items():
+            waited = seconds * (now - since) / window.seconds
+            self._corrections[awaited] += waited
+            # A wait for an engine bears the phase of the work, and comes after that has returned.
+            outside = min(waited, unmarked) if awaited == DEVICE else 0.0
+            unmarked -= outside
+            if phase:
+                self._corrections[phase] -= waited - outside
 
-    def _read(self, since: float, now: float) -> tuple[_Totals, float, int]:
-        """What the ring shows of that time, how many seconds it covers, and in how many records."""
-        log, seen = self._log, _Totals()
-        start, stop = int(since * 1e9), int(now * 1e9)
-        records = log.records_since(start)
-        if len(records) > layout.RECORD_COUNT * 0.9:  # as good as full: older ones are overwritten
-            start = max(start, min((r[layout.END] for r in records if r[layout.END]), default=0))
-            stop = max(stop, *(record[layout.END] for record in records))
-        main = log.words[layout.AT_MAIN_THREAD]
-        for record in records:
-            if (call := log.call(record[layout.CALL])) is None:
-                continue
-            end = record[layout.END]
-            if 0 < end <= stop and call.kind != "local":
-                seen.nbytes += max(0, record[layout.NBYTES])
-                if call.kind in ("send", "receive"):
-                    seen.messages[record[layout.SITE]] += 1
-            if call.mode == "blocking" and record[layout.THREAD] == main:
-                phase = log.phase(record[layout.PHASE])
-                # A loader may itself run on the engine.
-                awaited = (
-                    COMMUNICATION if call.kind != "local" else DATA if phase == DATA else DEVICE
-                )
-                inside = min(end or stop, stop) - max(record[layout.BEGIN], start)
-                seen.waits[phase, awaited] += max(0, inside) / 1e9
-        return seen, (stop - start) / 1e9, len(records)
-
-    def _phase_seconds(self, now: float) -> dict[str, float]:
-        seconds = self._log.phase_seconds(int(now * 1e9))
-        for (phase, awaited), waited in self._totals.waits.items():
-            if phase in seconds:
-                seconds[phase] -= waited
-            seconds[awaited] = seconds.get(awaited, 0.0) + waited
-        return seconds
+    def _phase_seconds(self) -> dict[str, float]:
+        return {
+            name: self._phases.get(name, 0.0) + self._corrections.get(name, 0.0)
+            for name in self._phases | self._corrections
+        }
 
     def _count_steps(self) -> int:
         if marked := self._log.words[layout.AT_STEPS]:
             self.loop = ""
             return marked
-        messages = {site: round(count) for site, count in self._totals.messages.items()}
+        messages = {site: round(count) for site, count in self._messages.items()}
         site, steps = self._steps.look(self._log.collectives_by_site(), messages)
         frame = self._log.site(site)
         self.loop = frame.place if frame else ""
         return steps
+
+
+def _read_window(log: FlightLog, since: float, now: float) -> _Window:
+    start, stop = int(since * 1e9), int(now * 1e9)
+    records = log.records_since(start)
+    if len(records) > layout.RECORD_COUNT * 0.9:  # as good as full: older ones are overwritten
+        start = max(start, min((r[layout.END] for r in records if r[layout.END]), default=0))
+        stop = max(stop, *(record[layout.END] for record in records))
+    main = log.words[layout.AT_MAIN_THREAD]
+    waits: defaultdict[tuple[str | None, str], float] = defaultdict(float)
+    messages: Counter[int] = Counter()
+    operations = nbytes = 0
+    for record in records:
+        if (call := log.call(record[layout.CALL])) is None:
+            continue
+        begin, end = record[layout.BEGIN], record[layout.END]
+        if begin > start:
+            operations += 1
+            nbytes += max(0, record[layout.NBYTES])
+            if call.kind in ("send", "receive"):
+                messages[record[layout.SITE]] += 1
+        inside = min(end or stop, stop) - max(begin, start)
+        if inside > 0 and call.mode == "blocking" and record[layout.THREAD] == main:
+            phase, awaited = log.phase(record[layout.PHASE]), COMMUNICATION
+            if call.kind == "local":
+                awaited = DATA if phase == DATA else DEVICE  # a loader may run on the engine
+            waits[phase, awaited] += inside / 1e9
+    return _Window((stop - start) / 1e9, operations, waits, messages, nbytes)

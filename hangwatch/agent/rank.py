@@ -20,16 +20,23 @@ from hangwatch.model.rank import RankState
 from hangwatch.model.stack import Dump, Thread
 from hangwatch.probe import layout
 from hangwatch.probe.launchers import Seat
-from hangwatch.redact import secrets_in
 
 # A rank that is moving is reported briefly. Diagnosis waits at least this long before it looks.
 QUIET_S = 0.4
-_BRIEF_OPERATIONS = 3
-_FULL_OPERATIONS = 24
+BRIEF_OPERATIONS = 3
+_OPERATIONS_PER_JOB = 65_536  # what a coordinator can hold several rounds of
+_ROUND_S = 8.0  # later heartbeats replace an answer while the coordinator waits for other hosts
 _POLLING_S = 2.0
 _FIRST_SAMPLE_S = 2.0
 _SAMPLE_EVERY_S = 3.0
 _PROFILE_BEATS = 4  # in case the coordinator misses one
+
+
+def recent_count(size: int, asked: bool) -> int:
+    """How many finished operations a full heartbeat carries. A mismatch can lie far back, when
+    ranks have run on ahead, so one that a verdict will rest on has more.
+    """
+    return max(BRIEF_OPERATIONS, min(128 if asked else 24, _OPERATIONS_PER_JOB // max(size, 1)))
 
 
 class RankAgent:
@@ -43,11 +50,11 @@ class RankAgent:
         )
         self.death = DeathWatch(pid, self.started)
         self.environment = proc.environment(pid)
-        self._secrets = secrets_in(self.environment)
         self.sources = Sources(pid)
         self.stacks = StackTaker(pid, self.sources)
         self._memory = 0
         self._marker = 0
+        self._asked_until = 0.0
         self._quiet_since = self._sampled_at = self._stack_changed_at = time.monotonic()
         self._tracker: ActivityTracker | None = None
         self._stack: object = None
@@ -79,13 +86,16 @@ class RankAgent:
         seat = self.seat
         state = RankState(seat.world, seat.rank, seat.size, self._host, self.pid)
         state.probed = self.is_probed
-        busy_threads = (
-            self._read_log(self.log, state, now, in_full or not status) if self.log else ()
-        )
+        busy_threads: Collection[int] = ()
+        if self.log:
+            if in_full:
+                self._asked_until = now + _ROUND_S
+            recent = recent_count(seat.size, asked=now < self._asked_until)
+            busy_threads = self._read_log(self.log, state, now, in_full or not status, recent)
         if not state.probed:
             self._watch_from_outside(state, now)
         last_call = max((now - o.age for o in state.recent if o.kind != "finalize"), default=0.0)
-        state.exit = exit_of(self.log, self.death, self.sources, self._secrets, last_call, now)
+        state.exit = exit_of(self.log, self.death, self.sources, last_call, now)
         if status and status.memory:
             self._memory = status.memory
         state.memory = self._memory
@@ -103,13 +113,15 @@ class RankAgent:
             self._look_closer(state, status, now, self._crew(state, busy_threads, other_ranks))
         return state
 
-    def _read_log(self, log: FlightLog, state: RankState, now: float, in_full: bool) -> set[int]:
+    def _read_log(
+        self, log: FlightLog, state: RankState, now: float, in_full: bool, recent: int
+    ) -> set[int]:
         now_ns = int(now * 1e9)
         words = log.words
-        ring = log.ring(now_ns, _BRIEF_OPERATIONS, _BRIEF_OPERATIONS)
+        ring = log.ring(now_ns, BRIEF_OPERATIONS, BRIEF_OPERATIONS)
         in_full = in_full or now_ns - max(ring.moved_at, words[layout.AT_MOVED]) >= QUIET_S * 1e9
         if in_full:
-            ring = log.ring(now_ns, _FULL_OPERATIONS, layout.RECORD_COUNT)
+            ring = log.ring(now_ns, recent, layout.RECORD_COUNT)
             state.communicators = log.communicators()
             ring = self._with_sources(ring)
         state.marker = max(ring.moved_at, words[layout.AT_MOVED])
@@ -126,7 +138,7 @@ class RankAgent:
         if words[layout.AT_NOTES_CHANGED]:
             state.warnings = tuple(log.note(layout.NOTE_WARNINGS))
             fields = log.note(layout.NOTE_THREAD_FAILURE) if in_full else []
-            state.thread_failure = failure_in(fields, self.sources, self._secrets)
+            state.thread_failure = failure_in(fields, self.sources)
         return ring.busy_threads
 
     def _with_sources(self, ring: Ring) -> Ring:

@@ -26,7 +26,7 @@ class Incident(Record):
     number: int
     job_id: str
     time: str  # ISO 8601, in UTC
-    verdict: Verdict | None  # None: a snapshot that a user asked for, of a job that was not stuck
+    verdict: Verdict | None  # None: a snapshot that a user asked for
     bundle: str | None = None  # the file's name; None if it could not be written, or was not kept
     resolved: bool = False
     lasted: float | None = None  # from the job's last progress until it moved again, or ended

@@ -36,7 +36,7 @@ class Speed(Record):
 
 
 class Loss(Record):
-    """The evidence of a slowdown: each rank's counters at the usual speed, and since it was lost."""
+    """The evidence of a slowdown: each rank's counters before it began, and since."""
 
     step: float  # the seconds that one takes now
     after: dict[int, Progress]

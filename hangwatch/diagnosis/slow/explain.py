@@ -123,7 +123,8 @@ class Explainer:
             return None
         return Finding(
             "dispatch-bound",
-            f"the Python thread of {self._who} is saturated issuing work{self._at}, while {devices}",
+            f"the Python thread of {self._who} is saturated issuing work{self._at}, "
+            f"while {devices}",
             "give each call more work (a larger batch or model), make fewer calls (hybridize, "
             "torch.compile, CUDA graphs), or run one process for each device.",
             self._is_crowded,
@@ -138,8 +139,8 @@ class Explainer:
         share = min(1, growth.waited / self._loss.step)
         own = self._amount(self._spent)
         text = (
-            f"{words.verb(waiters, 'waits', 'wait')} for {self._who}, which costs {share:.0%} of the "
-            f"job's time; {'it spends' if len(losers) == 1 else 'they spend'} {own}"
+            f"{words.verb(waiters, 'waits', 'wait')} for {self._who}, which costs {share:.0%} of "
+            f"the job's time; {'it spends' if len(losers) == 1 else 'they spend'} {own}"
             f"{self._doing}{self._at}"
         )
         reason = self._own_reason()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hangwatch.diagnosis.slow import counters
 from hangwatch.model.rank import Progress, RankState
 
-# A step is seen up to a heartbeat late. With this many of either, a lap is off by a quarter at most.
+# A step is seen up to a heartbeat late. With this many of either, a lap is a quarter off at most.
 _STEPS = _BEATS = 4
 
 
