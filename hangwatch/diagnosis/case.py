@@ -3,13 +3,10 @@
 from functools import cached_property
 
 from hangwatch.diagnosis import graph
-from hangwatch.diagnosis.needs import Needs
+from hangwatch.diagnosis.needs import STALLED_S, Needs
 from hangwatch.diagnosis.waits import Wait, wait_of
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.rank import RankState
-
-# A proof needs no timeout. This only keeps the second round from being asked for at every step.
-STALLED_S = 1.0
 
 
 class Case:
@@ -44,6 +41,13 @@ class Case:
     def stood_still(self, state: RankState) -> bool:
         """In both rounds, and so at the same time as every other rank of which this is true."""
         return self.evidence.earlier.get(state.rank) == state.marker and state.rank in self.heard
+
+    def has_just_moved(self, rank: int) -> bool:
+        state = self.living.get(rank)
+        return state is not None and (
+            self.evidence.earlier.get(rank, state.marker) != state.marker
+            or self.quiet(state) < STALLED_S
+        )
 
     @cached_property
     def waits(self) -> dict[int, Wait]:
@@ -81,6 +85,8 @@ class Case:
 
 
 def _is_settled(state: RankState) -> bool:
+    if state.life != "gone" and state.quiet_for < STALLED_S:  # its heartbeats are still brief
+        return False
     if state.exit is None or any(operation.kind == "finalize" for operation in state.pending):
         return True
     # One that is on its way out will soon be a crash. One that never joined may have been a helper

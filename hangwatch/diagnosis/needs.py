@@ -10,7 +10,8 @@ from hangwatch.model.ranges import parse_ranges
 from hangwatch.model.rank import RankState
 from hangwatch.probe.layout import TAG_CLASSES
 
-NOBODY: frozenset[int] = frozenset()
+# A proof needs no timeout. This only keeps the second round from being asked for at every step.
+STALLED_S = 1.0
 
 
 class Need(NamedTuple):
@@ -28,6 +29,10 @@ def _fits(wanted: int, found: int) -> bool:
     return wanted in (ANY, found)
 
 
+def _overlaps(one: int, other: int) -> bool:
+    return ANY in (one, other) or one == other
+
+
 class Needs:
     """Ranks in the same collective get the same set object, which keeps large jobs linear."""
 
@@ -39,7 +44,9 @@ class Needs:
             for rank, state in evidence.ranks.items()
             if state.probed and rank not in evidence.silent
         }
+        self._asked_again = evidence.earlier
         self._missing: dict[object, tuple[frozenset[int], bool]] = {}
+        self._all_counted: dict[int, bool] = {}
 
     @cached_property
     def everyone(self) -> frozenset[int]:
@@ -78,7 +85,18 @@ class Needs:
                 # No entry usually means "not there yet", but it may have been dropped long ago.
                 if state and state.complete and operation.kind != "init":
                     exact &= theirs is not None and theirs.exact
+        if not missing and operation.kind in SEQUENCED:
+            away = self._away(parse_ranges(comm.members))
+            return away, exact and not away
         return frozenset(missing), exact
+
+    def _away(self, ranks: frozenset[int]) -> frozenset[int]:
+        """Those that have done their part and are not waiting themselves. MPI moves data only
+        inside its calls, so until they are, an operation that lasts is no fault of the network.
+        """
+        return frozenset(
+            rank for rank in ranks if (state := self._known.get(rank)) and not _attends(state)
+        )
 
     @cached_property
     def _sent(self) -> dict[tuple[int, int], Counter[tuple[int, int]]]:
@@ -105,7 +123,18 @@ class Needs:
             )
 
         # A wildcard receive does not say what it took, so only the wider totals count it.
-        return min(surplus(p, t) for p in {source, ANY} for t in {_tag_class(tag), ANY})
+        sources = {source, ANY} if self._is_all_counted(comm) else {source}
+        return min(surplus(p, t) for p in sources for t in {_tag_class(tag), ANY})
+
+    def _is_all_counted(self, comm: Communicator) -> bool:
+        """A total that lacks the latest sends of some member would hide those of another."""
+        if comm.key not in self._all_counted:
+            members = parse_ranges(comm.members)
+            self._all_counted[comm.key] = self._counts_are_exact(members, comm.key) and all(
+                rank in self._asked_again and rank in self._known and self._known[rank].complete
+                for rank in members
+            )
+        return self._all_counted[comm.key]
 
     def _counts_are_exact(self, ranks: frozenset[int], key: int) -> bool:
         if (ranks, key) not in self._missing:
@@ -117,13 +146,26 @@ class Needs:
 
     def _of_receive(self, state: RankState, operation: Operation, comm: Communicator) -> Need:
         peers = parse_ranges(comm.members) if operation.peer == ANY else frozenset({operation.peer})
-        if self.unreceived(state, comm, operation.peer, operation.tag) <= 0:
+        rivals = [
+            (other.peer, other.tag)
+            for other in state.pending
+            if (other.kind, other.comm) == ("receive", comm.key)
+            and other.index < operation.index
+            and _overlaps(other.peer, operation.peer)
+            and _overlaps(_tag_class(other.tag), _tag_class(operation.tag))
+        ]
+        surplus = self.unreceived(state, comm, operation.peer, operation.tag)
+        # Receives that ask for the same thing are served in the order in which they were posted.
+        if surplus <= rivals.count((operation.peer, operation.tag)):
             exact = comm.exact and self._counts_are_exact(peers, comm.key)
             return Need(operation, peers, every=False, exact=exact)
         # The surplus may be for another receive, or have gone to a wildcard.
-        rivals = sum(o.kind == "receive" and o.comm == comm.key for o in state.pending) > 1
-        wildcards = any(ANY in (c.peer, c.tag_class) and c.received for c in comm.channels)
-        return Need(operation, peers if rivals or wildcards else NOBODY, every=False, exact=False)
+        in_doubt = surplus <= len(rivals) or any(
+            ANY in (c.peer, c.tag_class) and c.received and _overlaps(c.peer, operation.peer)
+            for c in comm.channels
+        )
+        awaited = peers if in_doubt else self._away(peers)
+        return Need(operation, awaited, every=False, exact=False)
 
     def _of_send(self, state: RankState, operation: Operation, comm: Communicator) -> Need:
         peers = frozenset({operation.peer}) if operation.peer != ANY else self.everyone
@@ -131,20 +173,32 @@ class Needs:
         theirs = receiver.communicator(comm.key) if receiver else None
         if receiver is None or theirs is None:
             return Need(operation, peers, every=False, exact=False)
-        expects = any(
-            other.kind == "receive"
-            and other.comm == comm.key
+        if self.unreceived(receiver, theirs, state.rank, operation.tag) <= 0:
+            return Need(operation, self._away(peers), every=False, exact=False)
+        if takers := [
+            other.tag
+            for other in receiver.pending
+            if (other.kind, other.comm) == ("receive", comm.key)
             and _fits(other.peer, state.rank)
             and _fits(other.tag, operation.tag)
-            for other in receiver.pending
-        )
-        if expects or self.unreceived(receiver, theirs, state.rank, operation.tag) <= 0:
-            return Need(operation, NOBODY, every=False, exact=False)
+        ]:
+            # Earlier messages may have used them all up.
+            tag = ANY if ANY in takers else operation.tag
+            in_doubt = self.unreceived(receiver, theirs, state.rank, tag) > len(takers)
+            awaited = peers if in_doubt else self._away(peers)
+            return Need(operation, awaited, every=False, exact=False)
         # Of several requests in one wait, this may be a small message that left long ago.
         buffered = operation.mode != "blocking" and _has_other_parts(state, operation)
         return Need(
             operation, peers, every=False, exact=comm.exact and theirs.exact and not buffered
         )
+
+
+def _attends(state: RankState) -> bool:
+    inside = state.polling or any(operation.mode != "async" for operation in state.pending)
+    return state.life == "gone" or (
+        inside and state.life != "stopped" and state.quiet_for >= STALLED_S
+    )
 
 
 def _has_other_parts(state: RankState, operation: Operation) -> bool:

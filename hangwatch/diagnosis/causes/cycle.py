@@ -13,6 +13,7 @@ from hangwatch.model.ranges import name_ranks
 from hangwatch.model.verdict import Confidence, Verdict
 
 _MOST_SHOWN = 3
+_SETTLING_S = 10.0
 
 
 def rule(case: Case) -> Verdict | None:
@@ -31,7 +32,18 @@ def rule(case: Case) -> Verdict | None:
             if need.exact and held and within[need.ranks]:
                 edges[rank].append(within[need.ranks])
     members = {rank for group in graph.sinks(edges) for rank in group if edges[rank]}
-    return explain(case, members, "proven") if members else None
+    if not members or _is_still_forming(case, members):
+        return None
+    return explain(case, members, "proven")
+
+
+def _is_still_forming(case: Case, members: set[int]) -> bool:
+    """Ranks that it waits for have only just entered a call, and may turn out to be part of it."""
+    if max(case.quiet(case.ranks[rank]) for rank in members) >= _SETTLING_S:
+        return False
+    awaited = {need.ranks for rank in members for need in case.waits[rank].needs}
+    arrivals = filter(case.has_just_moved, frozenset().union(*awaited))
+    return any(o.mode != "async" for rank in arrivals for o in case.ranks[rank].pending)
 
 
 def explain(case: Case, members: Collection[int], confidence: Confidence) -> Verdict:

@@ -23,7 +23,15 @@ def raised(case: Case) -> Verdict | None:
 
 def finished(case: Case) -> Verdict | None:
     needed = _needed(case, case.left, trust_counts=True) if case.left else set()
-    return explain(case, needed, "proven") if needed else None
+    if not needed:
+        return None
+    # Any one of them could have served a wildcard receive, and nothing says which should have.
+    unsure = len(needed) > 1 and any(
+        need.operation.kind == "receive" and len(need.ranks) > 1
+        for wait in case.waits.values()
+        for need in wait.needs
+    )
+    return explain(case, needed, "likely" if unsure else "proven")
 
 
 def _needed(case: Case, left: frozenset[int], trust_counts: bool) -> set[int]:

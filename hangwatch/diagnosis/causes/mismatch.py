@@ -51,6 +51,7 @@ def rule(case: Case) -> Verdict | None:
 def _on_communicator(case: Case, key: int, witness: int) -> Verdict | None:
     comm = case.ranks[witness].communicator(key)
     by_seq: dict[int, dict[int, Operation]] = {}
+    reached = []
     for rank in parse_ranges(comm.members) if comm else ():
         state = case.heard.get(rank)
         theirs = state and state.communicator(key)
@@ -59,6 +60,7 @@ def _on_communicator(case: Case, key: int, witness: int) -> Verdict | None:
         settled = rank in case.waits or rank in case.left
         if not (state and theirs and theirs.exact and settled and case.stood_still(state)):
             return None
+        reached.append(theirs.seq)
         for operation in state.recent + state.pending:
             if operation.comm == key and operation.kind in SEQUENCED:
                 by_seq.setdefault(operation.seq, {})[rank] = operation
@@ -67,7 +69,11 @@ def _on_communicator(case: Case, key: int, witness: int) -> Verdict | None:
             sides = _sides(by_seq[seq], read)
             if len(sides) > 1 and comm:
                 where = f"as collective #{seq:,} on {comm.name}"
-                return _explain(case, by_seq[seq], sides, say, where, advice, "proven")
+                # Members that are far ahead no longer say what they called, and might tip the vote.
+                forgotten = sum(last >= seq for last in reached) - len(by_seq[seq])
+                sure = not forgotten or forgotten < len(sides[-1]) - len(sides[-2])
+                confidence: Confidence = "proven" if sure else "possible"
+                return _explain(case, by_seq[seq], sides, say, where, advice, confidence)
     return None
 
 

@@ -1,5 +1,7 @@
 """What no proof covers: follows the waiting to where it ends, and asks how long that has lasted."""
 
+from functools import cache
+
 from hangwatch.diagnosis import graph, locate, patience
 from hangwatch.diagnosis.case import Case
 from hangwatch.diagnosis.causes import cycle, exited, missing, stuck, transport, unknown
@@ -10,7 +12,7 @@ from hangwatch.model.verdict import Verdict
 
 def roots_of(case: Case) -> list[set[int]]:
     """Single ranks that others wait for and that wait for nobody, and cycles."""
-    edges = {rank: [need.ranks for need in wait.open_needs] for rank, wait in case.waits.items()}
+    edges = _edges(case)
     # A rank that wants a file lock waits for the rank that has it, unless that one waits itself.
     by_process = {(state.host, state.pid): rank for rank, state in case.living.items()}
     for rank, state in case.living.items():
@@ -19,6 +21,26 @@ def roots_of(case: Case) -> list[set[int]]:
         if other is not None and other != rank and case.waits.keys().isdisjoint({rank, other}):
             edges[rank] = [frozenset({other})]
     return graph.sinks(edges)
+
+
+def _edges(case: Case) -> dict[int, list[frozenset[int]]]:
+    """A rank in Finalize waits for everybody, but is in no cycle with one that still needs it."""
+    leaving = frozenset(rank for rank in case.waits if case.ranks[rank].has_left)
+    staying = cache(lambda ranks: ranks - leaving)
+    edges: dict[int, list[frozenset[int]]] = {}
+    deserted = set()
+    for rank, wait in case.waits.items():
+        edges[rank] = []
+        sure = [need for need in wait.open_needs if need.exact and wait.every]
+        for need in sure or wait.open_needs:
+            if rank in leaving:
+                edges[rank].append(need.ranks)
+            elif need.every or staying(need.ranks) <= {rank}:
+                edges[rank].append(need.ranks)
+                deserted.add(need.ranks)
+            else:
+                edges[rank].append(staying(need.ranks))
+    return edges | {rank: [] for ranks in deserted for rank in ranks & leaving}
 
 
 def rule(case: Case) -> Verdict | None:
@@ -36,7 +58,10 @@ def rule(case: Case) -> Verdict | None:
         if not case.waits[rank].open_needs
         and not locate.in_callback(case.ranks[rank], dumps.get(rank))
     }
-    cycles = [g for g in groups if g <= case.waits.keys() and case.waits[min(g)].open_needs]
+    waiting = {
+        r for r, wait in case.waits.items() if wait.open_needs and not case.ranks[r].has_left
+    }
+    cycles = [group for group in groups if group <= waiting]
     own = roots - inside - set().union(*cycles)  # held up by their own affairs, if at all
     unseen = own - case.heard.keys()
     left = {rank for rank in own - unseen if _has_left(case, case.ranks[rank], awaited)}
@@ -46,6 +71,9 @@ def rule(case: Case) -> Verdict | None:
         return _of_ranks(case, present, awaited, others_unknown=bool(unseen))
     if unseen:
         return missing.judge(case, unseen)
+    # How long the others have waited says nothing against a rank that has only just arrived.
+    if any(map(case.has_just_moved, left | case.waits.keys())):
+        return None
     if left and _have_waited(case, patience.idle_limit(case)):
         return exited.explain(case, left, judged(case, left))
     if inside:
