@@ -25,7 +25,7 @@ def installed():
         pip(sys.executable, "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
         subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
         (wheel,) = folder.glob("*.whl")
-        pip(folder / "venv/bin/python", "install", f"{wheel}[demo]")
+        pip(folder / "venv/bin/python", "install", "--no-compile", f"{wheel}[demo]")
         yield folder / "venv/bin"
 
 
