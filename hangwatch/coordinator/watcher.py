@@ -11,7 +11,7 @@ from hangwatch.coordinator.inquiry import Inquiry
 from hangwatch.coordinator.ledger import Ledger
 from hangwatch.coordinator.world import World
 from hangwatch.diagnosis import diagnose, diagnose_hang, suspect
-from hangwatch.diagnosis.causes.crash import gave_up
+from hangwatch.diagnosis.deaths import gave_up
 from hangwatch.diagnosis.waiting import waiting_notice
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.plan import Policy
