@@ -132,7 +132,7 @@ def phase_of(state: RankState, threads: Sequence[Thread] = ()) -> str | None:
         for frame in own_frames(threads[-1]):
             if frame.function in ("forward", "backward"):
                 return frame.function
-    for operation in state.pending:
+    for operation in sorted(state.pending, key=lambda operation: not operation.is_callback):
         if operation.kind == "local" and operation.phase:
             return operation.phase
     if state.phase:

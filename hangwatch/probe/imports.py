@@ -20,6 +20,13 @@ if TYPE_CHECKING:
 ADAPTERS = {
     "threading": "threads",
     "mpi4py.MPI": "adapters.mpi4py",
+    "horovod.common.basics": "adapters.horovod",
+    "horovod.mxnet.mpi_ops": "adapters.horovod.mxnet",
+    "horovod.tensorflow.mpi_ops": "adapters.horovod.tensorflow",
+    "horovod.torch.mpi_ops": "adapters.horovod.torch",
+    "keras": "adapters.tensorflow.keras",
+    "mxnet": "adapters.mxnet",
+    "tensorflow": "adapters.tensorflow",
     "torch": "adapters.torch",
     "torch._dynamo": "adapters.torch.dynamo",
     "torch.distributed.distributed_c10d": "adapters.torch.distributed",

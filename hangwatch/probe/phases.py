@@ -27,7 +27,9 @@ DATA, FORWARD, BACKWARD, OPTIMIZER, COMMUNICATION = (
 )
 
 _stepped = False  # and has made no pass since: further optimizers belong to the same step
+# For engines, which do the work after the call has returned.
 forward_passes = 0
+first_module = 0  # the first to be called since this was last set to 0
 
 
 def never() -> bool:
@@ -80,6 +82,7 @@ def module_call(original: Function, compiling: Callable[[], bool] = never) -> Fu
     names: dict[str, int] = {}  # not by class: that would keep classes alive
 
     def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        global first_module
         if compiling():
             return original(self, *args, **kwargs)
         words = log.words
@@ -91,6 +94,8 @@ def module_call(original: Function, compiling: Callable[[], bool] = never) -> Fu
             if name not in names:
                 names[name] = safely(log.intern, name) or 0
             words[AT_MODULE] = names[name]
+            if not first_module and words[AT_PHASE] != DATA:
+                first_module = names[name]
         try:
             return original(self, *args, **kwargs)
         except BaseException as error:

@@ -139,8 +139,8 @@ def _replace(cls: Any, wrappers: dict[str, Function]) -> None:
     originals = {name: cls.__dict__[name] for name in wrappers}
 
     # C++ would take a wrapper for a Python subclass's override, and the two would recur for ever.
-    def spare_subclass(subclass: type, **options: Any) -> None:
-        super(cls, subclass).__init_subclass__(**options)  # type: ignore[arg-type]
+    def spare_subclass(subclass: Any, /, **options: Any) -> None:
+        super(cls, subclass).__init_subclass__(**options)
         for name, original in originals.items():
             if getattr(subclass, name) is wrappers[name]:
                 setattr(subclass, name, original)

@@ -1,0 +1,38 @@
+"""What MXNet and TensorFlow have in common: an engine runs the work, on threads of its own."""
+
+from __future__ import annotations
+
+from _thread import get_ident
+
+from ..layout import AT_MAIN_THREAD, PHASE
+from ..log import NO_RECORD, log
+from ..sites import site_of
+from ..wrapping import around
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
+    from ..wrapping import Function
+
+
+def in_main_thread() -> bool:
+    return get_ident() == log.words[AT_MAIN_THREAD]
+
+
+def begin_local(call: int, caller: FrameType, phase: int) -> int:
+    """`phase` is that of the work, which the program itself may have left long ago."""
+    record = log.begin_async(call, site_of(caller))
+    if record != NO_RECORD:
+        log.words[record + PHASE] = phase
+    return record
+
+
+def callback(original: Function, name: str, phase: int = 0) -> Function:
+    """For the user's own code that an engine calls: the one part of its work that can be seen."""
+    call = log.call(name, "local", "async")
+    return around(
+        original,
+        lambda caller, *_: begin_local(call, caller, phase),
+        lambda record, _result, succeeded: log.end(record, succeeded),
+    )
