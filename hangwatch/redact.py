@@ -1,7 +1,7 @@
 """Keeps credentials out of everything that hangwatch stores or sends."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 HIDDEN = "[redacted]"
 
@@ -19,29 +19,40 @@ _PATTERNS = [
         (r"\b(?:(?-i:AKIA|ASIA)[A-Z0-9]{16}|eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]+)", HIDDEN),
     )
 ]
-# In source code `key = name` is no secret, so these two are for command lines and messages alone.
-_BARE_VALUE = re.compile(rf"({_NAME}=|--[\w-]{{0,40}}{_NAME} +)(?:{_QUOTED}|[^\s&;]+)", re.I)
+# In source code `key = name` is no secret, so this one is for command lines and messages alone.
+_BARE_VALUE = re.compile(
+    rf"({_NAME}=|--[\w-]{{0,40}}{_NAME} +|[_-]{_SECRET_NAME}: |password: )(?:{_QUOTED}|[^\s&;]+)",
+    re.IGNORECASE,
+)
 
 
-def redact_source(line: str) -> str:
+def redact_source(line: str, secrets: Iterable[str] = ()) -> str:
+    for secret in secrets:
+        line = line.replace(secret, HIDDEN)
     for pattern, replacement in _PATTERNS:
         line = pattern.sub(replacement, line)
     return line
 
 
-def secrets_in(env: Mapping[str, str]) -> list[str]:
-    """Values to hide wherever they turn up. Short ones would match innocent text."""
-    return [
-        value
-        for name, value in env.items()
-        if _IS_SECRET_NAME.search(name) and len(value) >= 8 and not value.startswith("/")
-    ]
+def secrets_in(env: Mapping[str, str], command: Sequence[str] = ()) -> list[str]:
+    """Values to hide wherever they turn up, the longest first since one may hold another."""
+    named = list(env.items())
+    for word, following in zip(command, [*command[1:], ""], strict=False):
+        name, equals, value = word.partition("=")
+        if equals or (word.startswith("-") and not following.startswith("-")):
+            named.append((name, value if equals else following))
+    values = {value for name, value in named if _IS_SECRET_NAME.search(name) and name != "PWD"}
+    return sorted(filter(_may_be_secret, values), key=len, reverse=True)
+
+
+def _may_be_secret(value: str) -> bool:
+    """A short one would match innocent text. A path only names a secret, but base64 has / too."""
+    is_path = value.startswith("/") and not re.fullmatch(r"[A-Za-z0-9+/]{40,}=*", value)
+    return len(value) >= 8 and not is_path
 
 
 def redact_text(text: str, secrets: Iterable[str] = ()) -> str:
-    for secret in secrets:
-        text = text.replace(secret, HIDDEN)
-    return _BARE_VALUE.sub(rf"\1{HIDDEN}", redact_source(text))
+    return _BARE_VALUE.sub(rf"\1{HIDDEN}", redact_source(text, secrets))
 
 
 def redact_command(words: Iterable[str], secrets: Iterable[str] = ()) -> tuple[str, ...]:

@@ -2,8 +2,11 @@
 
 import fcntl
 import os
+import select
 import signal
 import struct
+import threading
+import time
 
 from hangwatch.agent import proc
 
@@ -13,6 +16,30 @@ _INFO_EXIT = 1 << 3
 _INFO = struct.Struct("Q52xi")
 
 
+class _Obituaries:
+    """The order of deaths. epoll keeps it, however late we come to look."""
+
+    def __init__(self) -> None:
+        self._epoll = select.epoll()
+        self._times: dict[int, float] = {}
+        self._lock = threading.Lock()
+
+    def watch(self, descriptor: int) -> None:
+        with self._lock:
+            self._times.pop(descriptor, None)
+            self._epoll.register(descriptor, select.EPOLLIN)
+
+    def time_of(self, descriptor: int) -> float | None:
+        with self._lock:
+            for ended, _ in self._epoll.poll(0):
+                self._epoll.unregister(ended)
+                self._times[ended] = time.monotonic()
+            return self._times.get(descriptor)
+
+
+_obituaries = _Obituaries()
+
+
 class DeathWatch:
     def __init__(self, pid: int, started: int) -> None:
         self._pid, self._started = pid, started
@@ -20,11 +47,16 @@ class DeathWatch:
         self.died_at: float | None = None
         self.status: int | None = None
         self.signal = ""
+        self.is_timed = False  # `died_at` can be compared with other ranks'
         self.out_of_memory = False
+        self.other_oom_kill_at: float | None = None  # of some process in its cgroup
         try:
             self.descriptor = os.pidfd_open(pid)
+            _obituaries.watch(self.descriptor)
         except (OSError, AttributeError):
             self.descriptor = None
+        found = proc.stat(pid)
+        self._seen_alive = found is not None and found.state not in "ZX"
         self._cgroups = proc.cgroup_folders(pid, "memory")
         self._oom_kills = self._count_oom_kills()
 
@@ -37,16 +69,23 @@ class DeathWatch:
             kills = self._count_oom_kills()
             # A main thread that has ended is a zombie while the other threads go on.
             if found and (found.state not in "ZX" or found.threads > 1):
-                if found.memory:  # not already giving its memory back
-                    self._oom_kills = kills
+                if kills > self._oom_kills and found.memory and not self._is_being_killed():
+                    self._oom_kills, self.other_oom_kill_at = kills, now
                 return found
-            self.died_at = now
+            timed = None if self.descriptor is None else _obituaries.time_of(self.descriptor)
+            self.died_at, self.is_timed = timed or now, self._seen_alive and timed is not None
             self.out_of_memory = kills > self._oom_kills
             if found and found.exit_code:
                 self._decode(found.exit_code)
         if self.status is None and not self.signal and self.descriptor is not None:
             self._ask_kernel(self.descriptor)
         return None
+
+    def _is_being_killed(self) -> bool:
+        """Freeing many gigabytes takes seconds, and the kill has been counted by then."""
+        status = proc.fields(f"/proc/{self._pid}/status")
+        pending = int(status.get("ShdPnd", "0"), 16) | int(status.get("SigPnd", "0"), 16)
+        return "VmRSS" not in status or bool(pending >> (signal.SIGKILL - 1) & 1)
 
     def _ask_kernel(self, descriptor: int) -> None:
         try:

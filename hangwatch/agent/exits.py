@@ -57,6 +57,8 @@ def exit_of(
     end.age = max(0.0, now - min(times))
     if death.is_timed or min(times) != death.died_at:
         end.at = min(times)
+    if death.is_timed or min(times) != death.died_at:
+        end.at = min(times)
     killed = death.out_of_memory and end.signal in ("", "SIGKILL") and not end.orderly
     if killed or _lost_a_worker_to_oom(end, death, min(times)):
         end.out_of_memory, end.memory_limit = True, death.memory_limit()

@@ -41,11 +41,12 @@ def _stacks(text: str) -> list[tuple[int, tuple[Frame, ...]]]:
 
 
 def fatal_signal(log: Path) -> tuple[str, tuple[Frame, ...]]:
-    """The signal's name and the stack of the thread that it struck; empty if there was none."""
+    """The signal's name and the stack that it struck, or the main one if that has no Python."""
     text = proc.read(str(log.with_suffix(layout.FAULT_SUFFIX)))
     # Some runtimes, such as Java's, fault on purpose and go on, so it is the last one that counts.
     text = text.rpartition("Fatal Python error: ")[2]
-    stacks = _stacks(text)
+    struck = _stacks(text[text.index("\nCurrent thread") :]) if "\nCurrent thread" in text else []
+    stacks = struck[:1] or _stacks(text)[-1:]
     return _SIGNALS.get(text.partition("\n")[0], ""), stacks[0][1] if stacks else ()
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from hangwatch.agent import proc
 from hangwatch.model.stack import Frame
-from hangwatch.redact import redact_source
+from hangwatch.redact import redact_source, secrets_in
 
 _LARGEST_FILE = 4 << 20
 _LONGEST_LINE = 200
@@ -21,6 +21,9 @@ class Sources:
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._folder = proc.link(f"/proc/{pid}/cwd")
+        # A rank that died at once has taken its own with it, but `hangwatch run` had the same.
+        self.secrets = secrets_in(proc.environment(pid), proc.command(pid))
+        self.secrets += secrets_in(os.environ, proc.command(os.getppid()))
         self._frames: dict[Frame, Frame] = {}
         self._reader: threading.Thread | None = None
 
@@ -43,7 +46,8 @@ class Sources:
                 files[path] = self._lines(path)
             lines = files[path]
             line = lines[frame.line - 1] if 0 < frame.line <= len(lines) else b""
-            source = redact_source(line.decode(errors="replace").strip()[: 10 * _LONGEST_LINE])
+            source = line.decode(errors="replace").strip()[: 10 * _LONGEST_LINE]
+            source = redact_source(source, self.secrets)
             self._frames[frame] = replace(frame, file=path, source=source[:_LONGEST_LINE])
 
     def _lines(self, path: str) -> list[bytes]:

@@ -137,7 +137,8 @@ def open_fault_files() -> None:
 def arm_faulthandler() -> None:
     global _armed
     if _fault_file >= 0 and not faulthandler.is_enabled():
-        faulthandler.enable(_fault_file, all_threads=False)
+        # The signal may strike a thread that runs no Python, such as Horovod's.
+        faulthandler.enable(_fault_file, all_threads=True)
         _armed = True
 
 

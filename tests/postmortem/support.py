@@ -4,8 +4,9 @@ import json
 import os
 import re
 import textwrap
+from pathlib import Path
 
-from tests.harness import hangwatch, lacking, wait_until
+from tests.harness import hangwatch, lacking, python_in, wait_until
 
 # Every rank trains for a few steps, says its pid, and calls `then`, which each test supplies.
 MPI_PROGRAM = """
@@ -29,6 +30,11 @@ then(comm.rank)
 
 def mpi_script(jobs, source, name="train.py"):
     return jobs.script(MPI_PROGRAM.format(textwrap.dedent(source)), name)
+
+
+def torchrun(ranks):
+    program = Path(python_in("torch")).with_name("torchrun")
+    return [program, "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", ranks]
 
 
 def pids_of(job, ranks):

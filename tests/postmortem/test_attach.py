@@ -3,13 +3,12 @@
 import os
 import sys
 import zipfile
-from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.harness import blamed, hangwatch, mpirun, program, python_in, wait_until
-from tests.postmortem.support import attach, mpi_script, pids_of, report
+from tests.postmortem.support import attach, mpi_script, pids_of, report, torchrun
 
 TROUBLES = {
     "rank-blocked: a pipe": "os.read(os.pipe()[0], 1)",
@@ -176,9 +175,7 @@ LOADER = """
 
 @pytest.mark.parametrize("launcher", ["torchrun", "spawn"])
 def test_a_stuck_loader_is_followed_into_its_worker(jobs, tmp_path, launcher):
-    python = python_in("torch")
-    torchrun = [Path(python).with_name("torchrun"), "--standalone", "--local-addr", "127.0.0.1"]
-    start = [*torchrun, "--nproc-per-node", "2"] if launcher == "torchrun" else [python]
+    start = torchrun(2) if launcher == "torchrun" else [python_in("torch")]
     job = jobs.bare(*start, jobs.script(LOADER))
     worker = pids_of(job, 2)[1]
     found, said = attach(tmp_path / "out", worker, watch="3s")

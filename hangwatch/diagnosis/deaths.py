@@ -1,0 +1,120 @@
+"""Of the ranks that failed, which one started it."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from hangwatch.model.operation import Operation
+from hangwatch.model.rank import Exit, RankState
+
+TEARDOWN = ("SIGTERM", "SIGINT", "SIGHUP")
+FAULTS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE")
+# A rank that faults can still be printing its backtrace when the launcher has killed the others.
+_FAULT_LEAD_S = 2.0
+_SAME_MOMENT_S = 0.001  # no launcher reacts faster, so the agent learnt of both at once
+_SAME_BEAT_S = 0.6  # all that is known of ends on different hosts, or of one that nobody timed
+# How gloo, NCCL, MPI and Horovod say that some other rank has gone.
+_PEER_GONE = re.compile(
+    r"connection (reset|closed) by (remote )?peer|broken ?pipe|remote process exited"
+    r"|ncclRemoteError"
+    r"|Horovod has been shut down|MPI_ERR_PROC_|failed to recv, got 0 bytes|Socket closed",
+    re.IGNORECASE,
+)
+_TIMED_OUT = re.compile(r"timed out|timeout", re.IGNORECASE)
+_COMMUNICATION = re.compile(r"gloo|nccl|c10d|torch/distributed|horovod|Dist\w+Error", re.IGNORECASE)
+
+
+def end_of(state: RankState) -> Exit:
+    assert state.exit is not None
+    return state.exit
+
+
+def is_consequence(state: RankState) -> bool:
+    failure = end_of(state).failure
+    if failure is None or not _PEER_GONE.search(failure.text):
+        return False
+    return last_operation(state) is not None or _mentions_communication(state)
+
+
+def gave_up(state: RankState) -> bool:
+    """Its framework's timeout ran out, so it is the victim of a hang rather than a culprit."""
+    failure = state.exit and state.exit.failure
+    return bool(failure and _TIMED_OUT.search(failure.text) and _mentions_communication(state))
+
+
+def _mentions_communication(state: RankState) -> bool:
+    failure = end_of(state).failure
+    words = (failure.text, *(frame.file for frame in failure.frames[:1])) if failure else ()
+    return bool(_COMMUNICATION.search(" ".join(words)))
+
+
+def is_teardown(state: RankState) -> bool:
+    end = end_of(state)
+    return end.failure.type == "KeyboardInterrupt" if end.failure else end.signal in TEARDOWN
+
+
+def last_operation(state: RankState) -> Operation | None:
+    """The one that was under way when the rank died, or that raised."""
+    under_way = [o for o in state.pending if o.kind != "finalize"]
+    for call in reversed(under_way):
+        if call.mode == "blocking":
+            return next((o for o in under_way if o.awaited_by == call.index), call)
+    last = state.recent[-1] if state.recent else None
+    if last and last.failed:
+        return next((o for o in state.recent + state.pending if o.awaited_by == last.index), last)
+    return under_way[-1] if under_way and not end_of(state).failure else None
+
+
+def earliest(failed: Sequence[RankState]) -> list[RankState]:
+    """Those that may have been first, for all that the clocks show. The likeliest comes first."""
+    # Ages are read one rank after another, so those of one host are put on a common footing.
+    read_at: dict[str, float] = {}
+    for state in failed:
+        if (end := end_of(state)).at:
+            read_at.setdefault(state.host, end.at + end.age)
+
+    def lead(state: RankState) -> float:
+        end = end_of(state)
+        age = read_at[state.host] - end.at if end.at else end.age
+        return age + _FAULT_LEAD_S * (end.signal in FAULTS)
+
+    def is_rival(state: RankState) -> bool:
+        timed = state.host == first.host and end_of(state).at and end_of(first).at
+        return lead(first) - lead(state) < (_SAME_MOMENT_S if timed else _SAME_BEAT_S)
+
+    own = sorted([s for s in failed if not is_consequence(s)] or failed, key=lead, reverse=True)
+    first = own[0]
+    return list(filter(is_rival, own))
+
+
+def starter(rivals: Sequence[RankState]) -> RankState | None:
+    """Among ranks that ended together, the one whose end the others' do not explain."""
+    if len(rivals) == 1:
+        return rivals[0]
+    for state in rivals:
+        end = end_of(state)
+        # A library may abort or exit when it loses a peer, but only inside one of its calls.
+        chose_to = bool(end.frames) and not _is_inside_a_call(state)
+        if end.signal in FAULTS or chose_to or (end.failure and not is_teardown(state)):
+            return state
+    if starved := [state for state in rivals if end_of(state).out_of_memory]:
+        return max(starved, key=lambda state: state.memory)  # as the kernel chooses
+    odd_ones: tuple[Callable[[RankState], bool], ...] = (
+        lambda state: not is_teardown(state),
+        lambda state: end_of(state).signal == "SIGKILL" and not _all_may_be_sigkill(rivals),
+    )
+    for is_odd in odd_ones:
+        if len(odd := list(filter(is_odd, rivals))) == 1:
+            return odd[0]
+    # The survivors go on until they need the dead rank. A true order of deaths overrules that.
+    free = [state for state in rivals if not _is_inside_a_call(state)]
+    timed = all(end_of(state).at and state.host == rivals[0].host for state in rivals)
+    return free[0] if len(free) == 1 and (free[0] is rivals[0] or not timed) else None
+
+
+def _all_may_be_sigkill(states: Sequence[RankState]) -> bool:
+    ends = map(end_of, states)
+    return all(end.signal in ("", "SIGKILL") and end.status is None for end in ends)
+
+
+def _is_inside_a_call(state: RankState) -> bool:
+    return any(operation.mode != "async" for operation in state.pending)

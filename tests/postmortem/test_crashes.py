@@ -1,0 +1,181 @@
+"""Jobs that die, under each launcher."""
+
+import os
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from hangwatch.agent import proc
+from tests.harness import blamed, hangwatch, lacking, mpirun, python_in, wait_until
+from tests.postmortem.support import mpi_script, need_root, torchrun
+
+# What the rank does, the cause, and what the summary must say.
+DEATHS = {
+    "segfault": ("ctypes.string_at(8)", "signal", "SIGSEGV"),
+    "abort": ("os.abort()", "signal", "SIGABRT"),
+    "kill": ("os.kill(os.getpid(), signal.SIGKILL)", "killed", "SIGKILL"),
+    "exception": ("raise KeyError('no such column')", "exception", "no such column"),
+    "exit": ("os._exit(3)", "exception", "status 3"),
+}
+USUAL = ["segfault", "kill", "exception"]
+ONE_RANK = """
+    def trouble():
+        {}
+
+    def then(rank):
+        if rank == 0:
+            sys.stdin.readline()
+        average()
+        if rank == 1:
+            trouble()
+        average()
+"""
+
+
+def release(job, ranks):
+    """Lets the job go on to its end once the agent is watching."""
+    job.await_output(f"watching {ranks}/{ranks}")
+    job.process.stdin.write(b"\n")
+    job.process.stdin.close()
+
+
+def crash_of(job):
+    assert job.wait() != 0
+    incidents = job.report()["incidents"]
+    assert [incident["kind"] for incident in incidents] == ["crash"], job.stderr
+    assert "hangwatch: CRASH" in job.stderr
+    return incidents[0]
+
+
+def assert_blamed(incident, death, rank):
+    _, cause, mention = DEATHS[death]
+    assert blamed(incident)[:2] == (cause, [rank]), incident["summary"]
+    assert mention in incident["summary"]
+    if cause != "killed":  # nothing can say where SIGKILL struck
+        assert blamed(incident)[2] == {"trouble"}
+
+
+@pytest.mark.parametrize(
+    ("mpi", "death"),
+    [("mpich", death) for death in DEATHS] + [("torch", death) for death in USUAL],
+)
+def test_the_mpi_rank_that_started_it_is_blamed(jobs, mpi, death):
+    script = mpi_script(jobs, ONE_RANK.format(DEATHS[death][0]))
+    # Without `-m mpi4py` an exception is a hang in MPI_Finalize, and no crash.
+    job = jobs.run(*mpirun(3, mpi), "-m", "mpi4py", script)
+    release(job, ranks=3)
+    incident = crash_of(job)
+    assert_blamed(incident, death, rank=1)
+    assert all("Allreduce" in " ".join(rank["last_operations"]) for rank in incident["ranks"])
+
+
+@pytest.mark.parametrize("death", USUAL)
+def test_under_torchrun_the_ranks_that_fail_next_are_not_blamed(jobs, death):
+    source = f"""
+        import ctypes, os, signal, torch, torch.distributed as dist
+        def trouble():
+            {DEATHS[death][0]}
+        dist.init_process_group("gloo")
+        for step in range(9):
+            if step == 5 and dist.get_rank() == 1:
+                trouble()
+            dist.all_reduce(torch.ones(4))
+    """
+    assert_blamed(crash_of(jobs.run(*torchrun(2), jobs.script(source))), death, rank=1)
+
+
+@pytest.mark.parametrize("death", USUAL)
+def test_a_process_with_no_launcher_is_rank_0(jobs, death):
+    source = f"import ctypes, os, signal\ndef trouble():\n    {DEATHS[death][0]}\ntrouble()"
+    assert_blamed(crash_of(jobs.run(sys.executable, jobs.script(source))), death, rank=0)
+
+
+def test_a_segfault_in_horovods_allreduce_names_the_tensor(jobs):
+    source = """
+        import ctypes, mmap, torch, horovod.torch as hvd
+        hvd.init()
+        def average_gradient(gradient):
+            return hvd.allreduce(gradient, name="encoder.weight")
+        memory = mmap.mmap(-1, 64 * 32 * 4)
+        gradient = torch.frombuffer(memory, dtype=torch.float32).view(64, 32)
+        for step in range(5):
+            if step == 3 and hvd.rank() == 1:
+                ctypes.CDLL(None).mprotect(ctypes.c_void_p(gradient.data_ptr()), len(memory), 0)
+            average_gradient(gradient)
+    """
+    incident = crash_of(jobs.run(*mpirun(2, "horovod"), jobs.script(source)))
+    assert blamed(incident) == ("signal", [1], {"average_gradient"})
+    for fact in ("SIGSEGV", "allreduce", "encoder.weight", "64, 32", "float32"):
+        assert fact in incident["summary"]
+    frames = incident["ranks"][1]["threads"][0]["frames"]
+    assert [frame["function"] for frame in frames][-2:] == ["average_gradient", "<module>"]
+    assert "hvd.allreduce(gradient" in zipfile.Path(incident["bundle"], "stacks.txt").read_text()
+
+
+@pytest.fixture
+def small_cgroup():
+    """A memory cgroup of 200 MB below our own. Writing 0 to the file moves a process into it."""
+    need_root()
+    for own in proc.cgroup_folders(os.getpid(), "memory"):
+        folder = Path(own, f"hangwatch-test-{os.getpid()}")
+        try:
+            folder.mkdir()
+        except OSError:
+            continue
+        names = ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", "memory.max")
+        if limits := [folder / name for name in names if (folder / name).exists()]:
+            break
+        folder.rmdir()
+    else:
+        lacking("a memory cgroup that can have children")
+    for limit in limits:
+        limit.write_text("200000000")
+    if (folder / "memory.swap.max").exists():
+        (folder / "memory.swap.max").write_text("0")
+    yield folder / "cgroup.procs"
+    wait_until(lambda: not (folder / "cgroup.procs").read_text(), "an empty cgroup")
+    folder.rmdir()
+
+
+def within(cgroup):
+    return ["sh", "-c", f'echo 0 > {cgroup}; exec "$@"', "sh"]
+
+
+def test_the_oom_killer_is_named_with_the_memory_in_use(small_cgroup, jobs):
+    leak = "[(np.ones(1 << 20), time.sleep(0.1)) for _ in range(200)]"
+    script = mpi_script(jobs, ONE_RANK.format(leak))
+    job = jobs.run(*within(small_cgroup), *mpirun(2), script)
+    release(job, ranks=2)
+    incident = crash_of(job)
+    assert blamed(incident)[:2] == ("out-of-memory", [1])
+    assert "last seen using" in incident["summary"] and "limit is 200 MB" in incident["summary"]
+
+
+def test_a_worker_lost_to_the_oom_killer_is_named(small_cgroup, jobs):
+    source = """
+        import concurrent.futures, sys
+        def load():
+            return len(b"x" * (1 << 30))
+        sys.stdin.readline()
+        concurrent.futures.ProcessPoolExecutor(1).submit(load).result()
+    """
+    job = jobs.run(*within(small_cgroup), python_in("mpich"), jobs.script(source))
+    release(job, ranks=1)
+    assert blamed(crash_of(job))[:2] == ("out-of-memory", [0])
+
+
+def test_an_earlier_oom_kill_is_not_held_against_a_rank(small_cgroup, jobs):
+    source = """
+        import os, signal, subprocess, sys, time
+        assert subprocess.run([sys.executable, "-c", "b'x' * (1 << 30)"]).returncode == -9
+        print("survived", flush=True)
+        sys.stdin.readline()
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    job = jobs.run(*within(small_cgroup), python_in("mpich"), jobs.script(source))
+    job.await_output("survived")
+    wait_until(lambda: hangwatch("dump", job.out).returncode == 0, "the agent to look again")
+    job.process.stdin.close()
+    assert blamed(crash_of(job))[:2] == ("killed", [0])

@@ -1,0 +1,54 @@
+"""Which of several dead ranks is blamed, in orders that real jobs give only by chance."""
+
+from hangwatch.diagnosis import diagnose
+from hangwatch.model.evidence import Evidence
+from hangwatch.model.operation import Operation
+from hangwatch.model.rank import Exit, Failure, RankState
+from hangwatch.model.stack import Frame
+
+WAITING = (Operation(1, "Allreduce", "collective"),)
+LINE = (Frame("step", "/app/train.py", 3),)
+
+
+def blame(*ends, hosts=None):
+    """Each end is an Exit and the operations that were under way."""
+    ranks = {
+        rank: RankState(
+            "w", rank, len(ends), hosts[rank] if hosts else "a", 9, "gone", pending=calls, exit=end
+        )
+        for rank, (end, calls) in enumerate(ends)
+    }
+    verdict = diagnose(Evidence(len(ends), ranks, status=9))
+    return verdict.cause, [culprit.rank for culprit in verdict.culprits]
+
+
+def killed(age=1.0, **fields):
+    return Exit(age, signal="SIGKILL", **fields)
+
+
+def test_one_hosts_clock_outweighs_ages_that_were_read_late():
+    assert blame((killed(1.0, at=5.0), WAITING), (killed(1.2, at=5.03), WAITING)) == ("killed", [0])
+
+
+def test_ranks_that_were_killed_at_once_are_not_told_apart():
+    assert blame((killed(at=5.0), WAITING), (killed(at=5.0001), WAITING)) == ("unknown", [])
+
+
+def test_across_hosts_the_rank_that_the_others_wait_for_is_blamed():
+    ends = (killed(1.1, at=7.0), WAITING), (killed(at=90.0), ()), (killed(at=3.0), WAITING)
+    assert blame(*ends, hosts="abc") == ("killed", [1])
+
+
+def test_an_abort_that_nobody_timed_is_blamed_before_the_ranks_that_vanished():
+    abort = Exit(0.99, signal="SIGABRT", frames=LINE)
+    assert blame((Exit(1.0), WAITING), (abort, ())) == ("signal", [1])
+
+
+def test_ranks_that_the_launcher_kills_after_an_oom_kill_are_not_blamed():
+    ends = [(killed(at=5.0, out_of_memory=True), ()), (killed(at=5.5, out_of_memory=True), ())]
+    assert blame(*ends) == ("out-of-memory", [0])
+
+
+def test_a_rank_that_only_lost_its_peer_is_not_blamed():
+    lost = Exit(1.0, failure=Failure("RuntimeError", "gloo: Connection closed by peer", LINE))
+    assert blame((lost, ())) == ("unknown", [])
