@@ -17,7 +17,7 @@ _MOST_LINES = 150
 _LONGEST_LINE = 200
 
 # Backslashes would not do: trackers link `#41`, `@name` and addresses after they remove them.
-_PLAIN_WORD = re.compile(r"""[("']*(\d+\.\d+|[^\W_]+([-',/][^\W_]+)*)?[%)"',.;:]*""")
+_PLAIN_WORD = re.compile(r"""[("']*(\d+\.\d+|[^\W_]+([-',/][^\W_]+)*)?[%)"',.;:?]*""")
 
 
 def report_markdown(findings: Findings) -> str:

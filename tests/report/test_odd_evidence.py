@@ -2,6 +2,7 @@
 
 import json
 import re
+from typing import get_args
 
 import msgspec
 import pytest
@@ -10,6 +11,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
+from hangwatch.model.operation import OperationKind, OperationMode
+from hangwatch.model.rank import Life
 from hangwatch.model.run import Findings
 from hangwatch.report.formats import FORMATS
 from tests.report import samples
@@ -124,6 +127,11 @@ def test_odd_but_well_typed_findings_are_reported(random):
     found = changed(every_part(), change)
     for each in found.bundles:
         each.evidence.size = random.choice((0, 1, 4, 100))
+        for state in each.evidence.ranks.values():
+            state.life = random.choice(("running", "running", *get_args(Life)))
+            for operation in state.pending + state.recent[-2:]:
+                operation.kind = random.choice(get_args(OperationKind))
+                operation.mode = random.choice(get_args(OperationMode))
         for table in (each.evidence.ranks, each.evidence.dumps):
             table.pop(random.randrange(6), None)
     assert FORMATS["html"](found).endswith("</html>")

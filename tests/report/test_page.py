@@ -96,7 +96,7 @@ def test_waits_are_shown_from_the_cycle_outwards(show):
 def test_ranks_that_are_all_in_one_collective_wait_for_no_rank(show):
     page = show(findings(bundle(samples.job(4), verdict=None)))
     assert page.texts(".edge .chip") == ["ranks 0-3"]
-    assert "the transport" in page.texts(".edge")[0]
+    assert "the call to finish" in page.texts(".edge")[0]
 
 
 def test_library_frames_are_folded_until_they_are_clicked(show):
@@ -129,7 +129,9 @@ def test_a_missing_stack_comes_with_its_reason(show):
 
 
 def test_operations_line_up_at_the_collective_that_a_rank_never_called(show):
-    rows = lined_up(show(findings(bundle(blocked()))))
+    page = show(findings(bundle(blocked())))
+    assert page.texts(".absent") == ["not called the last was #40"]
+    rows = lined_up(page)
     assert rows[0] == ["rank 1", "ranks 0,2-3"]
     assert rows[-3:] == [
         ["Allreduce #40 on COMM_WORLD"] * 2,
@@ -143,7 +145,9 @@ def test_operations_line_up_at_a_mismatch_despite_an_extra_send(show):
     state = evidence.ranks[0]
     state.recent += (Operation(41, "Send", "send", comm=1, peer=1, duration=0.1),)
     state.pending = (allreduce(41, index=42, name="Barrier", duration=None),)
-    assert lined_up(show(findings(bundle(evidence))))[-3:] == [
+    page = show(findings(bundle(evidence)))
+    assert page.texts(".edge > .card")[0].endswith("which do not all match")
+    assert lined_up(page)[-3:] == [
         ["Send to rank 1 on COMM_WORLD", ""],
         ["Here the ranks diverge"],
         ["Barrier #41 on COMM_WORLD", "Allreduce #41 on COMM_WORLD"],

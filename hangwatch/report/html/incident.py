@@ -36,6 +36,7 @@ class IncidentView(NamedTuple):
 
 def incident_view(bundle: Bundle) -> IncidentView:
     verdict = bundle.incident.verdict
+    kind, cause = (verdict.kind, verdict.cause) if verdict else (None, None)
     case = Case(bundle.evidence)
     roles = Roles(case, verdict)
     setups = _setups(bundle, roles)
@@ -44,9 +45,9 @@ def incident_view(bundle: Bundle) -> IncidentView:
         groups=[(roles.chip(g.ranks), g) for g in groups_of(bundle)],
         remarks=list(remarks(bundle)),
         map=rank_map(case, roles),
-        waits=wait_graph(case, roles),
+        waits=wait_graph(case, roles, mismatch=cause == "collective-mismatch"),
         stacks=stack_trees(bundle.evidence, roles),
-        lineup=lineup(case, roles, at_rest=verdict is not None and verdict.kind != "slowdown"),
+        lineup=lineup(case, roles, at_rest=kind in ("hang", "crash")),
         setups=setups[:_MOST_SETUPS],
         setups_left_out=sum(len(setup.hosts) for setup in setups[_MOST_SETUPS:]),
     )

@@ -24,9 +24,15 @@ class Call(NamedTuple):
     details: str
 
 
+class Absence(NamedTuple):
+    """A rank has not made the call that others are in."""
+
+    last: int  # the number of its last collective there; 0 if unknown
+
+
 class Row(NamedTuple):
     calls: list[Call | None]
-    absent: list[bool]  # the call that the others are in has not been made
+    absent: list[Absence | None]
     diverges: bool  # the first row in which the ranks disagree
 
 
@@ -55,7 +61,10 @@ def lineup(case: Case, roles: Roles, at_rest: bool) -> Lineup | None:
     for key in filter(wanted.__contains__, _row_order(columns)):
         operations = [column.get(key) for column in columns]
         awaited = _awaited(case, states, operations) if at_rest else set()
-        absent = [not o and s.rank in awaited for s, o in zip(states, operations, strict=True)]
+        absent = [
+            _absence(s, operations) if not o and s.rank in awaited else None
+            for s, o in zip(states, operations, strict=True)
+        ]
         differs = at_rest and (any(absent) or _disagree(operations))
         calls = [_call(case, o, g) if o else None for g, o in zip(groups, operations, strict=True)]
         rows.append(Row(calls, absent, differs and not diverged))
@@ -132,6 +141,12 @@ def _awaited(case: Case, states: list[RankState], row: list[Operation | None]) -
         for rank in case.needs.of(state, operation).ranks
         if rank in case.heard and case.ranks[rank].probed
     }
+
+
+def _absence(state: RankState, row: list[Operation | None]) -> Absence:
+    """The count is known even where the calls are not, as with those that DDP makes from C++."""
+    comms = (state.communicator(o.comm) for o in row if o and o.kind in SEQUENCED)
+    return Absence(next((comm.seq for comm in comms if comm), 0))
 
 
 def _disagree(row: list[Operation | None]) -> bool:

@@ -15,7 +15,13 @@ _MOST_LOSSES = 10
 _LEAST_SHARE = 0.005  # less would read "0%"
 
 # The usual phases keep their colours from run to run, and the others take those that are left.
-_TONES = {"communication": "blue", "data": "amber", "forward": "green", "backward": "teal"}
+_TONES = {
+    "communication": "blue",
+    "data": "amber",
+    "forward": "green",
+    "backward": "teal",
+    "other": "grey",
+}
 _SPARE_TONES = ("violet", "green", "teal", "amber", "red")
 
 

@@ -36,7 +36,7 @@ class _Target(NamedTuple):
     every: bool
 
 
-def wait_graph(case: Case, roles: Roles) -> WaitGraph | None:
+def wait_graph(case: Case, roles: Roles, mismatch: bool) -> WaitGraph | None:
     waiters: dict[_Target, list[int]] = {}
     for rank, wait in sorted(case.waits.items()):
         waiters.setdefault(_target(wait), []).append(rank)
@@ -49,7 +49,7 @@ def wait_graph(case: Case, roles: Roles) -> WaitGraph | None:
         left_out -= sum(map(len, shown))
         verb = "waits for" if sum(map(len, shown)) == 1 else "wait for"
         parties = [_waiting(case, roles, ranks) for ranks in shown]
-        edges.append(Edge(parties, verb, _awaited(case, roles, target)))
+        edges.append(Edge(parties, verb, _awaited(case, roles, target, mismatch)))
     return WaitGraph(edges, left_out)
 
 
@@ -96,9 +96,11 @@ def _waiting(case: Case, roles: Roles, ranks: list[int]) -> Party:
     return Party(roles.chip(ranks), *_call(case, ranks[0]))
 
 
-def _awaited(case: Case, roles: Roles, target: _Target) -> Party:
+def _awaited(case: Case, roles: Roles, target: _Target, mismatch: bool) -> Party:
+    if not target.ranks and mismatch:
+        return Party(None, "the calls of the other members, which do not all match")
     if not target.ranks:
-        return Party(None, "the transport: the other side has made its call too")
+        return Party(None, "the call to finish: the other side has made its own")
     if not target.every and target.ranks == case.needs.everyone:
         return Party(None, "another rank; the call does not say which")
     chip, first = roles.chip(target.ranks), min(target.ranks)
