@@ -1,0 +1,63 @@
+"""A slice of what `python -m benchmarks simulated real` runs."""
+
+from random import Random
+
+import pytest
+
+from tests.generated.mutator import FAULTS, Fault
+from tests.generated.oracle import right_answers
+from tests.generated.program import SMALL, Call, Program
+from tests.generated.real import judge_real
+from tests.generated.simulator import simulate
+from tests.generated.trials import judge_simulated, simulated
+
+LEGAL, FAULTY = range(0, 600, 2), range(1, 600, 2)
+
+
+def test_a_seed_always_gives_the_same_program():
+    assert simulated(5).history.program == simulated(5).history.program
+    assert simulated(5).history.program != simulated(7).history.program
+
+
+def test_legal_programs_finish_and_every_kind_of_fault_is_planted():
+    assert not any(simulated(seed).history.hangs for seed in LEGAL)
+    assert {simulated(seed).fault.name for seed in FAULTY[: len(FAULTS)]} == set(FAULTS)
+
+
+def test_the_oracle_blames_a_cycle_and_not_those_who_wait_for_it():
+    ranks = [[Call("Recv", peer=peer, tag=0)] for peer in (1, 0, 0)]
+    history = simulate(Program([[0, 1, 2]], ranks), Random(0))
+    fault = Fault("skipped send", 0, Call("Send", peer=1, tag=0, nbytes=SMALL))
+    assert right_answers(history, fault) == {frozenset({0, 1})}
+
+
+def test_no_legal_program_is_reported():
+    assert [seed for seed in LEGAL if judge_simulated(seed) != "quiet"] == []
+
+
+def test_planted_faults_are_found_and_no_wrong_culprit_is_proven():
+    misses = {seed: mark for seed in FAULTY if (mark := judge_simulated(seed)) != "right"}
+    assert "wrong and proven" not in misses.values()
+    assert len(misses) <= 0.01 * len(FAULTY), misses
+
+
+@pytest.mark.parametrize(
+    ("seed", "mark"),
+    [
+        pytest.param(708, "quiet", id="an Isend waits while its rank computes"),
+        pytest.param(990, "quiet", id="a rank has only just reached Finalize"),
+        pytest.param(3742, "quiet", id="a latecomer has only just reached a collective"),
+        pytest.param(8780, "quiet", id="a late receiver has only just taken a message"),
+        pytest.param(475, "right", id="an earlier message has used up the receive"),
+        pytest.param(743, "right", id="ranks in Finalize are in no cycle"),
+        pytest.param(551, "right", id="the majority has run far ahead of a mismatch"),
+        pytest.param(8785, "wrong", id="any finished rank could have served a wildcard"),
+    ],
+)
+def test_hard_cases_keep_their_marks(seed, mark):
+    assert judge_simulated(seed) == mark
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 5, 15])
+def test_generated_programs_get_the_same_verdicts_under_a_real_mpirun(jobs, seed):
+    assert judge_real(seed, jobs) == ("right" if seed % 2 else "quiet")

@@ -1,0 +1,38 @@
+"""Watches a simulated history as the coordinator would, on the virtual clock."""
+
+from bisect import bisect_right
+from random import Random
+
+from hangwatch.diagnosis import diagnose, suspect
+from hangwatch.model.evidence import Evidence
+from hangwatch.model.verdict import Verdict
+from tests.generated.heartbeats import Heartbeats
+from tests.generated.simulator import History
+
+_BEATS_S = (0.5, 0.5, 2.0, 4.0)  # larger jobs beat more slowly
+_GIVE_UP_S = 4000.0
+
+
+def watch(history: History, rng: Random) -> tuple[Verdict | None, float]:
+    """The first verdict and its time. No habits are learnt, so patience is at its shortest."""
+    size, beat = history.program.size, rng.choice(_BEATS_S)
+    agents = [Heartbeats(history, rank) for rank in range(size)]
+    moves = sorted({time for agent in agents for time in agent.moves})
+    now, end = beat, history.ended + _GIVE_UP_S * history.hangs
+    while now < end:
+        first = {r: agents[r].at(now - rng.uniform(0, beat), asked=False) for r in range(size)}
+        if suspect(Evidence(size, first)):
+            second = {r: agents[r].at(now + rng.uniform(0, beat), asked=True) for r in range(size)}
+            markers = {rank: state.marker for rank, state in first.items()}
+            if verdict := diagnose(Evidence(size, second, earlier=markers)):
+                return verdict, now
+        now = _next_look(now, moves)
+    return None, now
+
+
+def _next_look(now: float, moves: list[float]) -> float:
+    """A long silence is looked at ever more rarely, but always just before it ends."""
+    at = bisect_right(moves, now)
+    stride = max(0.5, (now - moves[at - 1]) / 2)
+    last_moment = moves[at] - 0.01 if at < len(moves) else now + stride
+    return max(now + 0.5, min(now + stride, last_moment))
