@@ -1,0 +1,43 @@
+"""Real jobs, started as the tests start them."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from tests.harness import Job, Jobs
+
+PROGRAMS = Path(__file__).with_name("programs")
+
+
+@contextmanager
+def started_jobs() -> Iterator[Jobs]:
+    with tempfile.TemporaryDirectory(prefix="hangwatch-benchmark-") as folder:
+        jobs = Jobs(Path(folder))
+        try:
+            yield jobs
+        finally:
+            for job in jobs.started:
+                job.clean_up()
+
+
+def result_of(job: Job) -> Any:
+    """The JSON on the last line that the job prints."""
+    if job.process.wait(900) != 0:
+        raise RuntimeError(f"the job failed:\n{job.stderr}")
+    return json.loads(job.stdout.splitlines()[-1])
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    """With that of the children that it has waited for, such as py-spy."""
+    times = process.cpu_times()
+    return times.user + times.system + times.children_user + times.children_system
+
+
+def peak_memory(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
