@@ -6,6 +6,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from hangwatch.coordinator.hosts import Hosts, Round
+from hangwatch.coordinator.reserve import Reserve
 from hangwatch.coordinator.world import World
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.plan import Plan
@@ -24,6 +25,7 @@ _MOST_NATIVE = 3  # of culprits, and again of bystanders
 class Inquiry:
     def __init__(self, world: World, hosts: Hosts, plan: Plan) -> None:
         self._world, self._hosts, self._plan = world, hosts, plan
+        self._reserve = Reserve()
 
     def evidence(self) -> Evidence:
         """From the latest heartbeats."""
@@ -57,7 +59,14 @@ class Inquiry:
         first = dict(self._world.states)
         round_ = await self._ask(pb.Collect.PYTHON, _HURRIED_S if hurried else _PYTHON_STACKS_S)
         earlier = {rank: s.marker for rank, s in first.items() if s.host in round_.answered}
-        return replace(self.evidence(), earlier=earlier, dumps=round_.dumps, hurried=hurried)
+        evidence = replace(self.evidence(), earlier=earlier, dumps=round_.dumps, hurried=hurried)
+        if hurried:
+            evidence.dumps = self._reserve.dumps_for(evidence, time.monotonic())
+        return evidence
+
+    async def keep_stacks(self, evidence: Evidence) -> None:
+        if self._reserve.is_due(evidence):
+            self._reserve.keep(await self.second_round(), time.monotonic())
 
     async def with_fallback_stacks(self, evidence: Evidence) -> Evidence:
         """For ranks that py-spy may not read. This signals them, so it needs a verdict first."""

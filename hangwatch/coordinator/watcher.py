@@ -65,6 +65,7 @@ class Watcher:
         else:
             self._back_off = 0.5
             self._notice(evidence)
+            await self.inquiry.keep_stacks(evidence)
 
     async def _investigate(self, status: int | None = None) -> None:
         evidence = replace(await self.inquiry.second_round(), status=status)
