@@ -44,6 +44,7 @@ class Meter:
         log, last = self._log, self._last
         self._follow_ring(now, operations - last.operations)
         main = proc.schedule(self._pid, self._pid)
+        collecting = log.words[layout.AT_COLLECTING] / 1e9
         self._last = Progress(
             operations=operations,
             steps=self._count_steps(),
@@ -55,6 +56,7 @@ class Meter:
             cpu=max(last.cpu, proc.cpu_seconds(self._pid)),
             running=max(last.running, main.ran),
             queued=max(last.queued, main.waited),
+            collecting=collecting + now if collecting < 0 else collecting,
         )
         return self._last
 

@@ -1,6 +1,6 @@
 """A hang that has been reported: tells when it is over, and what became of it."""
 
-from hangwatch.diagnosis.causes.crash import gave_up
+from hangwatch.diagnosis.deaths import gave_up
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.ranges import name_ranks
 from hangwatch.model.run import Bundle

@@ -2,7 +2,7 @@
 
 import os
 
-from . import endings, imports, marks, membership
+from . import endings, garbage, imports, marks, membership
 from .guard import safely
 from .settings import FORWARDED_VARIABLE, VARIABLE, Settings
 
@@ -13,6 +13,7 @@ def _start() -> None:
     membership.start(Settings.decode(os.environ.get(VARIABLE) or os.environ[FORWARDED_VARIABLE]))
     endings.install()
     imports.install()
+    garbage.install()
 
 
 safely(_start)
