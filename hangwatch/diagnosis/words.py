@@ -8,6 +8,7 @@ from hangwatch.model.ranges import name_ranks
 from hangwatch.model.rank import RankState
 from hangwatch.model.stack import Blocker
 
+NO_CPU = 0.005  # in cores; it would read as 0%
 _PHASES = {
     "startup": "at start-up",
     "data": "while loading data",
@@ -101,4 +102,6 @@ def work(state: RankState) -> str:
         if activity.write_rate >= activity.read_rate:
             return f"writing {size(activity.write_rate)}/s"
         return f"reading {size(activity.read_rate)}/s"
+    if activity.cpu < NO_CPU:
+        return blocker(activity.blocker)
     return f"computing ({activity.cpu:.0%} CPU)"

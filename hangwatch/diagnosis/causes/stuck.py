@@ -68,13 +68,21 @@ def _cause(case: Case, state: RankState) -> Cause:
         return "rank-stopped"
     activity = state.activity
     running = activity is not None and activity.blocker.kind == "running"
-    if patience.is_idle(case, state) and not running:
+    if not running and (patience.is_idle(case, state) or _has_just_paused(case, state)):
         return "rank-blocked"
     # Under the user's own limit a rank is stalled, busy or not. Otherwise work is no fault.
     limited = not case.evidence.hurried and patience.fixed_limit(case, state) is not None
     if activity and activity.frozen_for < case.quiet(state) / 3 and not limited:
         return "unknown"
     return "rank-spinning"
+
+
+def _has_just_paused(case: Case, state: RankState) -> bool:
+    """A short limit of the user's can run out before a whole idle second has been measured."""
+    now = state.activity
+    if now is None or case.evidence.hurried or patience.fixed_limit(case, state) is None:
+        return False
+    return now.cpu < words.NO_CPU and not (now.read_rate or now.write_rate)
 
 
 def _blocker(state: RankState, trail: Sequence[Thread]) -> Blocker | None:
