@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 _TICKS_PER_BEAT = 3
 _SUSPENDED_S = 5.0  # a tick this late means that the coordinator itself was not running
-_SUMMARY_EVERY_S = 30.0
+_BEATS_PER_SUMMARY = 10  # heartbeats are further apart in the jobs whose summaries cost more
 _LAUNCHER_GRACE_S = 2.0  # for it to end its own ranks, before the agents do
 _LAST_BEAT_S = 3.0
 
@@ -83,7 +83,7 @@ class Coordinator:
         if (hung := any(w.hang for w in self.watchers.values())) != self._hung:
             self._hung = hung
             self._tell(control.HUNG if hung else control.MOVING)
-        if now - self._summarised >= _SUMMARY_EVERY_S:
+        if now - self._summarised >= _BEATS_PER_SUMMARY * self.hosts.interval:
             self._summarised = now
             self._forget_worlds()
             self._start(self.ledger.save_summary())

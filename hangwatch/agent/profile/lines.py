@@ -57,6 +57,8 @@ def parse(folded: str, pid: int) -> list[Samples]:
             # Before Python 3.11, py-spy has to pause a process to learn its threads' kernel ids.
             outermost = frames[0].function in ("<module>", "_run_module_as_main")
             is_main = thread == str(pid) or name == "MainThread" or outermost
+            # Only under `python -c` is such code the user's: MXNet's operators are made so too.
+            frames = [f for f in frames if f.file != "<string>" or frames[0].file == "<string>"]
             own = takewhile(lambda frame: not _starts_child(frame), reversed(frames))
             found.append(Samples(thread, is_main, tuple(own), int(times)))
     return found

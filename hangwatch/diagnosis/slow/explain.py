@@ -72,7 +72,10 @@ class Explainer:
         if self._lost.collecting >= _MUCH * self._extra:
             return " in garbage collection"
         if self.phase == DEVICE:
-            return " waiting for the device"
+            is_alone = len(self._growth.ranks) == 1
+            return " waiting for the device" + (
+                "" if is_alone else " and the exchanges queued on it"
+            )
         return words.in_phase(None if self.phase == OTHER else self.phase)
 
     @property
@@ -104,10 +107,18 @@ class Explainer:
         host = self._host(self._growth.losers[0])
         neighbours = sum(state.host == host for state in self._states.values())
         reason = reasons.crowding(self._profile, max(1, neighbours))
-        text = f"{self._spend(min(queued, self._extra))} waiting for a core"
+        if self._lost.queued >= _MUCH * self._extra:
+            text = f"{self._spend(min(self._lost.queued, self._extra))} waiting for a core"
+        else:
+            share = queued / self._extra
+            text = (
+                f"the threads of {self._who} wait for a core {share:.0%} of the time they could run"
+            )
         text += reason.text and f": {reason.text}"
         if self.phase == COMMUNICATION:
             text += f"; {self._amount(self._spent)} goes to communication{self._spinning}"
+        elif self.phase == DEVICE:
+            text += f"; {self._amount(self._spent)} goes to{self._doing}"
         return Finding("cpu-contention", text + self._idle_gpus, reason.next, is_crowded=True)
 
     def _host(self, rank: int) -> str:
@@ -219,7 +230,7 @@ class Explainer:
     def _spinning(self) -> str:
         whole = counters.total(self._loss.after[rank] for rank in self._growth.losers)
         busy = (whole.cpu + whole.queued) / whole.seconds
-        return ", spinning: the CPU that it uses is not work" if busy >= _SPINNING else ""
+        return ", spinning: the CPU that this uses is not work" if busy >= _SPINNING else ""
 
     @property
     def _idle_gpus(self) -> str:

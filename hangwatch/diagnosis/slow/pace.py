@@ -1,7 +1,7 @@
 """Tells a lasting loss of speed from jitter, warm-up and pauses."""
 
 from collections import deque
-from statistics import median
+from statistics import fmean, median
 
 from hangwatch.diagnosis.slow import counters
 from hangwatch.diagnosis.slow.laps import Lap
@@ -30,16 +30,18 @@ class _History:
         self._steps: list[float] = []
         self._count, self._stride = 0, 1
         self._seconds, self._made = 0.0, 0
-        self.median = 0.0
+        self.step = 0.0
 
     def add(self, lap: Progress) -> None:
-        self._seconds += min(lap.seconds, max(_LONGEST_PAUSE_S, 4 * self.median * lap.steps))
+        self._seconds += min(lap.seconds, max(_LONGEST_PAUSE_S, 4 * self.step * lap.steps))
         self._made += lap.steps
         if self._count % self._stride == 0:
             self._steps.append(counters.step_seconds(lap))
             if len(self._steps) == _MOST_LAPS:
                 self._steps, self._stride = self._steps[::2], 2 * self._stride
-            self.median = median(self._steps)
+            # The mean of the middle half: laps hold whole steps, which would skew a median.
+            cut = (len(self._steps) + 1) // 4
+            self.step = fmean(sorted(self._steps)[cut : len(self._steps) - cut])
         self._count += 1
 
     @property
@@ -47,7 +49,7 @@ class _History:
         """The longest step that is not slow. The mean has the job's periodic pauses in it."""
         if self._count < _KNOWN_LAPS or self._seconds < _KNOWN_S:
             return float("inf")
-        return _SLOW * max(self.median, self._seconds / self._made)
+        return _SLOW * max(self.step, self._seconds / self._made)
 
 
 class Streak:
@@ -84,7 +86,7 @@ class Pace:
 
     @property
     def own_step(self) -> float:
-        return self._history.median
+        return self._history.step
 
     @property
     def _baseline_step(self) -> float:
@@ -152,7 +154,7 @@ class Pace:
         slow = sum(streak.are_slow)
         if slow < max(_FEWEST_SLOW_LAPS, _MOSTLY * len(streak.laps)):
             return False
-        seconds = slow * median(lap.seconds for lap in streak.laps)
+        seconds = min(streak.seconds, slow * median(lap.seconds for lap in streak.laps))
         # A loss that comes back in every epoch is reported once.
         if streak.seconds < min(2 * self._longest_loss, _LASTING_WHEN_CROWDED[-1][1] * 10):
             return False

@@ -89,8 +89,8 @@ def crowding(profile: Profile | None, ranks_on_host: int) -> Reason:
         )
     if 0 < allowed < cores.of_host:
         return Reason(
-            f"it has {threads}, bound to core{'s' * (allowed > 1)} {cores.allowed} of the host's "
-            f"{cores.of_host}",
+            f"a rank has {threads}, bound to core{'s' * (allowed > 1)} {cores.allowed} "
+            f"of the host's {cores.of_host}",
             "give each rank more cores: `mpirun --bind-to none`, or `srun --cpus-per-task`.",
         )
     if cores.threads * ranks_on_host > allowed > 0:
