@@ -70,6 +70,9 @@ class HostAgent:
         self._done = False
         if options.run_id:
             self._begin_run(options.run_id)
+        elif options.logs_root:  # ranks may start before we know their run, and must know our pid
+            with suppress(OSError):
+                Path(options.logs_root, AGENT_PID_FILE).write_text(str(os.getpid()))
         hello = self._envelope()
         hello.host_details = codec.encode(Host(self._host, self._node))
         self.link = Link(target, hello, self._post)

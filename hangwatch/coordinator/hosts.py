@@ -90,7 +90,7 @@ class Hosts:
                 self._excuse(round_, agent)
 
     def receive(self, hello: pb.Heartbeat, heartbeat: pb.Heartbeat, commands: Commands) -> None:
-        """Raises ValueError or codec.Malformed, and changes nothing, unless all is sound."""
+        """Raises ValueError or codec.MALFORMED, and changes nothing, unless all is sound."""
         name = hello.host
         states = [codec.decode_state(report.state) for report in heartbeat.ranks]
         for state in states:

@@ -106,6 +106,7 @@ async def serve(folder: RunFolder, supervised: bool) -> None:
         await asyncio.sleep(0.02)
     await coordinator.finish(status)
     verdict_file.update()
+    coordinator.hosts.broadcast(pb.Command(leave=pb.Leave()))  # to those who have dialled again
     await server.stop(grace=1)
     folder.close()
 

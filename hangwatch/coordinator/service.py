@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -36,6 +37,14 @@ class Service:
 
     async def Watch(self, heartbeats: AsyncIterator[pb.Heartbeat], context: Context) -> None:
         await self._admit(context)
+        try:
+            await self._watch(heartbeats, context)
+        except (ValueError, *codec.MALFORMED) as error:
+            await context.abort(
+                grpc.StatusCode.INVALID_ARGUMENT, f"malformed heartbeat: {error}"[:200]
+            )
+
+    async def _watch(self, heartbeats: AsyncIterator[pb.Heartbeat], context: Context) -> None:
         hello = await anext(heartbeats, None)
         if hello is None:
             return
@@ -45,27 +54,25 @@ class Service:
             await context.abort(
                 grpc.StatusCode.PERMISSION_DENIED, "this coordinator has another run"
             )
-        try:
-            await self._follow(hello, heartbeats, context)
-        except (ValueError, codec.Malformed) as error:
-            await context.abort(
-                grpc.StatusCode.INVALID_ARGUMENT, f"malformed heartbeat: {error}"[:200]
-            )
-
-    async def _follow(
-        self, hello: pb.Heartbeat, heartbeats: AsyncIterator[pb.Heartbeat], context: Context
-    ) -> None:
-        hosts = self._coordinator.hosts
         commands = hosts.connect(hello)
-        sender = asyncio.create_task(_send(commands, context))
-        try:
+
+        async def receive() -> None:
             async for heartbeat in heartbeats:
                 await self._check_job(heartbeat, context)
                 # A sidecar speaks of the attempt before until it has read its welcome.
                 if heartbeat.run_id == hosts.run_id:
                     hosts.receive(hello, heartbeat, commands)
+
+        tasks = []
+        try:
+            # gRPC cannot send a refusal while the stream's first message is still on its way.
+            await context.write(commands.get_nowait())
+            tasks = [asyncio.create_task(work) for work in (receive(), _send(commands, context))]
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
         finally:
-            sender.cancel()
+            for task in tasks:
+                task.cancel()
             hosts.disconnect(hello, commands)
 
     async def Status(self, _request: pb.StatusRequest, context: Context) -> pb.StatusReply:
@@ -82,5 +89,8 @@ class Service:
 
 
 async def _send(commands: "asyncio.Queue[pb.Command]", context: Context) -> None:
-    while True:
-        await context.write(await commands.get())
+    """Until the run is over. gRPC prints a traceback for a stream that outlasts its server."""
+    with suppress(grpc.aio.BaseError):  # the agent has gone
+        while not (command := await commands.get()).HasField("leave"):
+            await context.write(command)
+        await context.write(command)

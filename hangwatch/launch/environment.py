@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import hangwatch
-from hangwatch.probe.settings import FORWARDED_VARIABLE, VARIABLE, Settings
+from hangwatch.probe.settings import FORWARDED_VARIABLE, SECRET_VARIABLE, VARIABLE, Settings
 
 _PACKAGE = Path(hangwatch.__file__).resolve().parent
 SITE = str(_PACKAGE / "probe" / "site")
@@ -28,9 +28,8 @@ def starter_script() -> str:
 
 
 def unwatched(env: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: value for name, value in env.items() if name not in (VARIABLE, FORWARDED_VARIABLE)
-    }
+    ours = (VARIABLE, FORWARDED_VARIABLE, SECRET_VARIABLE)
+    return {name: value for name, value in env.items() if name not in ours}
 
 
 def watched(env: Mapping[str, str], settings: Settings) -> dict[str, str]:

@@ -24,6 +24,8 @@ _pid_file = ""
 def ensure_agent(settings: Settings, folder: str) -> None:
     global _pid_file
     _pid_file = os.path.join(folder, AGENT_PID_FILE)
+    if settings.logs_root and not os.path.exists(_pid_file):  # a sidecar's, from before this run
+        _pid_file = os.path.join(settings.logs_root, AGENT_PID_FILE)
     claim = claim_host(folder) if settings.agent_command else None
     if claim is not None:
         try:

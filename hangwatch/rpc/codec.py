@@ -1,13 +1,14 @@
 """Model types as the bytes that messages carry."""
 
 import msgspec
+from google.protobuf.message import DecodeError
 
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.rank import RankState
 from hangwatch.model.run import Host, Summary
 from hangwatch.model.stack import Dump
 
-Malformed = msgspec.DecodeError
+MALFORMED = (msgspec.DecodeError, DecodeError, RecursionError)
 
 encode = msgspec.msgpack.encode
 decode_state = msgspec.msgpack.Decoder(RankState).decode

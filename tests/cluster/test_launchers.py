@@ -1,6 +1,11 @@
 """The same command line as on one host, with nothing set up on the others."""
 
+import shlex
+import sys
+
 import pytest
+
+from tests.harness import ROOT
 
 from .rig.jobs import HANGWATCH, TRAIN, assert_blames_the_lock, open_mpi, tool
 from .rig.sandbox import until
@@ -35,8 +40,10 @@ def test_mpirun_is_watched_with_no_shared_folder_for_the_run(network, job):
     assert_nothing_is_left(network)
 
 
-def test_mpirun_inside_a_script_is_watched(network, job):
-    job.run(network.head, command=["sh", "-c", '"$@"', "sh", *open_mpi()])
+def test_mpirun_inside_a_script_is_watched_where_hangwatch_is_installed(network, job):
+    mpirun = open_mpi("-x", "MPI4PY_LIBMPI=libmpi.so.40", python=sys.executable)
+    (job.shared / "job.sh").write_text(shlex.join(map(str, mpirun)))
+    job.run(network.head, command=["bash", "job.sh"])
     job.says(WATCHING)
     assert job.finish() == 0
     assert job.report(network.head)["incidents"] == []
@@ -55,6 +62,7 @@ def test_mpich_is_watched_with_no_shared_folder_for_the_run(network, job):
     assert_nothing_is_left(network)
 
 
+@true_names
 def test_horovodrun_is_watched_though_it_puts_the_environment_on_a_command_line(network, job):
     horovodrun = [tool("horovod", "horovodrun"), "--gloo", "--network-interface=fabric"]
     command = [*horovodrun, "-H", "node1:2,node2:2", "-np", "4", tool("horovod"), TRAIN, "horovod"]
@@ -95,8 +103,30 @@ def test_ranks_that_hangwatch_does_not_see_are_not_blamed(network, job):
     assert (incident["cause"], incident["culprits"]) == ("unknown", [])
 
 
+def test_agents_on_other_hosts_connect_by_tls(network, job):
+    network.head.shell("""
+        openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=hangwatch \
+            -addext subjectAltName=DNS:head -out tls.crt -keyout /tmp/tls.key
+    """)
+    job.run(network.head, "--tls-cert=tls.crt", "--tls-key=/tmp/tls.key", command=open_mpi())
+    job.says(WATCHING)
+    assert network.node1.processes(f"--tls-ca={job.shared}/tls.crt")
+    assert job.finish() == 0
+
+
+def test_a_host_without_hangwatch_runs_its_ranks_unharmed(network, job):
+    network.node2.run("mount", "-t", "tmpfs", "tmpfs", ROOT / "hangwatch")
+    job.run(network.head, "--kill-after=0", command=open_mpi())
+    job.says("seeing 2 of 4 ranks")
+    assert job.finish() == 0
+    assert job.report(network.head)["incidents"] == []
+
+
 def test_doctor_checks_each_compute_host_and_names_the_one_that_fails(network):
     doctor = [*HANGWATCH, "doctor", "--", "mpirun", "--allow-run-as-root", "-H", "node1,node2"]
     healthy = network.head.run(*doctor).stdout
-    assert "node1" in healthy
-    assert "node2" in healthy
+    assert [host in healthy for host in ("node1", "node2")] == [True, True]
+    network.node2.run("mount", "-t", "tmpfs", "tmpfs", sys.prefix)
+    broken = network.head.run(*doctor, check=False)
+    assert broken.returncode == 1
+    assert "install it at that path" in broken.stdout.partition("node2")[2]

@@ -12,10 +12,10 @@ from ruamel.yaml import YAML
 from tests.harness import ENVIRONMENTS, ROOT, lacking
 
 from .rig.jobs import culprits, ranks_with_stacks
-from .rig.node import start_node
+from .rig.node import IMAGES, start_node
 from .rig.operator import Operator
 from .rig.pods import Cluster, Namespace, run_here
-from .rig.sandbox import Sandbox
+from .rig.sandbox import Sandbox, until
 
 OPEN_MPI = "mpirun --allow-run-as-root --bind-to none --mca mpi_yield_when_idle 1 -np 4"
 TRAIN = "-x FAULTY_RANK python3 /code/train.py"
@@ -29,8 +29,7 @@ def cluster(tmp_path_factory):
         return
     node = Sandbox("node-a", tmp_path_factory.mktemp("kubernetes"))
     try:
-        images = "localhost/hangwatch:test", "localhost/training:test"
-        yield with_crd(Cluster(node.run, start_node(node), *images))
+        yield with_crd(Cluster(node.run, start_node(node), *IMAGES))
     finally:
         node.close()
 
@@ -38,7 +37,7 @@ def cluster(tmp_path_factory):
 def with_crd(cluster):
     if not cluster.has_crd() and (crd := os.environ.get("MPIJOB_CRD")):
         cluster.kubectl("apply", "--server-side", "-f-", stdin=Path(crd).read_text())
-        cluster.kubectl("wait", "--for=condition=Established", "crd/mpijobs.kubeflow.org")
+        until(cluster.has_crd, "the CRD to be served")
     if not cluster.has_crd():
         lacking("MPIJOB_CRD, the path of kubeflow/mpi-operator's CRD,")
     return cluster
@@ -140,7 +139,7 @@ def test_ranks_in_the_launcher_and_ranks_that_are_not_root_are_watched(cluster, 
 
 @pytest.mark.parametrize("mpi", ["mpich", "openmpi5"])
 def test_other_mpis_carry_the_probe_past_sshd(cluster, namespace, mpi):
-    if os.environ.get("TEST_IMAGES"):
+    if cluster.training_image not in IMAGES:
         pytest.skip("only the rig's own training image has these MPIs")
     options = {
         "mpich": "-n 4",

@@ -60,7 +60,8 @@ def test_a_bundle_is_saved_when_the_time_limit_strikes_a_hung_job(network, job):
     job.says(WATCHING)
     job.advances()
     job.block(3)
-    network.head.run("scontrol", "update", f"JobId={job_id}", "EndTime=now+10seconds")
+    job.says("for rank 3")
+    network.head.run("scontrol", "update", f"JobId={job_id}", "EndTime=now+1seconds")
     assert state_at_the_end(network) == "TIMEOUT"
     assert_blames_the_lock(job.incident(network.head), 3, "node2")
 
@@ -69,8 +70,9 @@ def test_one_run_a_task_joins_into_one_job_by_slurms_settings(network, job):
     script = job.shared / "node.sh"
     torchrun = f"{tool('torch', 'torchrun')} --nnodes=2 --nproc-per-node=2 --rdzv-backend=c10d"
     script.write_text(f"exec {torchrun} --rdzv-endpoint=node1 {TRAIN} gloo")
+    variables = f"GLOO_SOCKET_IFNAME=fabric XDG_CONFIG_HOME={job.shared}"
     run = " ".join([*HANGWATCH, "run", "--", "sh", str(script)])
-    job_id = submit(network, job, "--nodes=2", f"--wrap=GLOO_SOCKET_IFNAME=fabric srun {run}")
+    job_id = submit(network, job, "--nodes=2", f"--wrap={variables} srun {run}")
     job.says(WATCHING)
     job.advances(2)
     (job.shared / "finish").touch()
@@ -78,3 +80,21 @@ def test_one_run_a_task_joins_into_one_job_by_slurms_settings(network, job):
     report = job.report(network.head)
     assert [(run["job_id"], run["ranks_seen"]) for run in report["runs"]] == [(job_id, 4)]
     assert report["incidents"] == []
+
+
+def test_each_step_of_a_batch_job_is_watched_though_slurm_ends_the_agent_between(network, job):
+    srun = f"srun --ntasks-per-node=2 {tool('torch')} {TRAIN} mpi4py"
+    (job.shared / "steps.sh").write_text(f"touch finish; {srun}; rm finish; touch block.2; {srun}")
+    run = " ".join([*HANGWATCH, "run", "--kill-after=0", "--", "sh", "steps.sh"])
+    submit(network, job, "--nodes=2", f"--wrap={run}")
+    assert state_at_the_end(network) == "FAILED"
+    assert_blames_the_lock(job.incident(network.head), 2, "node2")
+
+
+def test_cancelling_a_healthy_job_is_no_incident(network, job):
+    job_id = submit(network, job, ROOT / "deploy/job.sbatch", tool("torch"), TRAIN, "mpi4py")
+    job.says(WATCHING)
+    job.advances()
+    network.head.run("scancel", job_id)
+    assert state_at_the_end(network) == "CANCELLED"
+    assert job.report(network.head)["incidents"] == []

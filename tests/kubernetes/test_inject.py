@@ -1,6 +1,5 @@
 import json
 import textwrap
-from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
@@ -9,6 +8,7 @@ from hangwatch.errors import UserError
 from hangwatch.kubernetes.containers import Settings
 from hangwatch.kubernetes.manifest import decode
 from hangwatch.kubernetes.mpijob import inject
+from tests.harness import ROOT, hangwatch
 
 JOB = """\
 # The nightly run.
@@ -233,7 +233,7 @@ def test_json_stays_json_and_a_list_stays_a_list():
 
 
 def test_the_example_is_accepted():
-    example = Path(__file__).parents[2] / "deploy/mpijob.yaml"
+    example = ROOT / "deploy/mpijob.yaml"
     assert "hangwatch-install" in injected(example.read_text()).text
 
 
@@ -262,3 +262,18 @@ def test_bad_input_is_refused_with_its_line(old, new, message):
 def test_text_that_is_not_utf_8_is_refused_with_its_line():
     with pytest.raises(UserError, match=r"line 2: .*UTF-8"):
         decode("a: b\n# café\n".encode("latin-1"))
+
+
+def test_the_command_prints_only_the_manifest_and_passes_options_on_as_text():
+    options = ["--image=hangwatch:1", "--metrics-port=9477", "--on-incident=echo $(date)"]
+    done = hangwatch("inject", "-", *options, input=JOB)
+    (main,) = pods(done.stdout)[0]["containers"]
+    assert {"--metrics=:9477", "--on-incident=echo $$(date)"} <= set(main["command"])
+    assert main["ports"] == [{"name": "hangwatch", "containerPort": 9477}]
+    assert "shareProcessNamespace" in done.stderr
+
+
+def test_the_command_prints_nothing_for_kubectl_when_it_fails():
+    done = hangwatch("inject", "-", input=JOB + "---\n[")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr.startswith("hangwatch: standard input: line 32: this is not valid YAML")

@@ -1,8 +1,7 @@
 """Hosts with a real sshd on one switch, and the faults of a network."""
 
 import contextlib
-
-from tests.harness import ENVIRONMENTS
+from pathlib import Path
 
 from .sandbox import Sandbox, until
 
@@ -82,7 +81,9 @@ class Network:
         host.write("/etc/hosts", "".join(f"{address} {n}\n" for n, address in names.items()))
         host.write("/etc/ssh/ssh_config", SSH_CONFIG.format(key=key))
         host.write("/etc/openmpi/openmpi-mca-params.conf", OPEN_MPI_SETTINGS.format(port=MPI_PORT))
-        host.write("/etc/ssh/sshd_config", SSHD_CONFIG.format(key=key) + _wall_clock(clock_offset))
+        host.write(
+            "/etc/ssh/sshd_config", SSHD_CONFIG.format(key=key) + _wall_clock(host, clock_offset)
+        )
         host.serve("/usr/sbin/sshd", "-De")
         until(lambda: host.shell("ss -Hltn sport = :22"), f"sshd on {name}")
         return host
@@ -116,9 +117,10 @@ class Network:
         self._stack.close()
 
 
-def _wall_clock(offset):
-    """A time namespace moves only the monotonic clocks, so libfaketime moves the date."""
+def _wall_clock(host, offset):
+    """A line for sshd that moves the date of all that it starts."""
     if not offset:
         return ""
-    (library,) = (ENVIRONMENTS / "debian/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
-    return f"SetEnv LD_PRELOAD={library} FAKETIME={offset:+} FAKETIME_DONT_FAKE_MONOTONIC=1\n"
+    source = Path(__file__).with_name("wall_clock.c")
+    host.run("cc", "-shared", "-fPIC", f"-DOFFSET={offset}", "-o", "/run/wall_clock.so", source)
+    return "SetEnv LD_PRELOAD=/run/wall_clock.so\n"

@@ -16,9 +16,10 @@ def tool(environment, name="python"):
     return Path(python_in(environment)).with_name(name)
 
 
-def open_mpi(*options):
+def open_mpi(*options, python=None):
     hosts = ["-H", "node1:2,node2:2", "-np", "4"]
-    return ["mpirun", "--allow-run-as-root", *hosts, *options, tool("torch"), TRAIN, "mpi4py"]
+    program = [python or tool("torch"), TRAIN, "mpi4py"]
+    return ["mpirun", "--allow-run-as-root", *hosts, *options, *program]
 
 
 class Job:
@@ -31,6 +32,8 @@ class Job:
         self.log.touch()
 
     def start(self, host, *words, env=None):
+        # As if the user's home were on the shared file system.
+        env = {"XDG_CONFIG_HOME": self.shared, **(env or {})}
         with self.log.open("a") as log:
             return host.start(*HANGWATCH, *words, env=env, stdout=log, stderr=log)
 

@@ -9,6 +9,7 @@ from tests.harness import ENVIRONMENTS
 
 from .sandbox import until
 
+IMAGES = "localhost/hangwatch:test", "localhost/training:test"
 ADDRESS = "10.77.0.1"
 STATE = "/var/lib/cluster"
 KUBECONFIG = f"{STATE}/kubeconfig"
@@ -79,7 +80,7 @@ def start_node(node):
         f"--service-account-signing-key-file={KEY}",
     )
     until(lambda: node.run("ctr", "version", check=False).returncode == 0, "containerd")
-    node.run(Path(__file__).with_name("images.sh"), ENVIRONMENTS, sys.executable)
+    node.run(Path(__file__).with_name("images.sh"), ENVIRONMENTS, sys.executable, patience=900)
 
     access = f"--kubeconfig={KUBECONFIG}"
 

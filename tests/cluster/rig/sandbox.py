@@ -68,10 +68,10 @@ class Sandbox:
         with (self.shared / f"{self.name}-{Path(command[0]).name}.log").open("a") as log:
             return self.start(*command, env=env, stdout=log, stderr=log)
 
-    def run(self, *command, env=None, stdin="", check=True):
+    def run(self, *command, env=None, stdin="", check=True, patience=PATIENCE_S):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         child = self.start(*command, env=env, **pipes)
-        out, err = child.communicate(stdin, timeout=PATIENCE_S)
+        out, err = child.communicate(stdin, timeout=patience)
         assert not (check and child.returncode), f"{command} on {self.name}:\n{out}{err}"
         return subprocess.CompletedProcess(command, child.returncode, out, err)
 
@@ -101,8 +101,7 @@ class Sandbox:
     def close(self):
         self._unshare.stdin.close()
         for child in self._children:
-            child.kill()
-            child.wait()
+            child.wait(PATIENCE_S)
         self._unshare.wait(PATIENCE_S)
         self._unshare.stdout.close()
         for cgroup in self._cgroups:
