@@ -49,6 +49,13 @@ def _works_for_user(thread: Thread) -> bool:
     return any(f.is_users or f.function in _FETCHES for f in own_frames(thread))
 
 
+def _in_wrapper(thread: Thread) -> bool:
+    """An engine's thread has called the probe, which has called the user's code."""
+    outermost_user = max((at for at, f in enumerate(thread.frames) if f.is_users), default=0)
+    callers = thread.frames[outermost_user:]
+    return not thread.is_main and any("/hangwatch/probe/" in frame.file for frame in callers)
+
+
 def _suspicion(thread: Thread, busy: bool) -> int:
     """How well the thread's own state explains the stall."""
     kind = thread.blocker.kind if thread.blocker else "unknown"
@@ -69,6 +76,8 @@ def _next(
     if on is not None and on.kind == "running" and not engine:
         return None
     workers = [other for other in others if _works_for_user(other)]
+    if engine and (calling_back := [other for other in workers if _in_wrapper(other)]):
+        return max(calling_back, key=lambda other: _suspicion(other, busy))
     holder = None
     if on is not None and on.holder and on.holder.pid != thread.pid:
         holder = next((o for o in others if o.pid == on.holder.pid and o.is_main), None)

@@ -13,10 +13,13 @@ _PYTHON_LAUNCHERS = (
     "torch.distributed.run",
     "torch.distributed.launch",
     "horovodrun",
+    "horovod.runner.task_fn",
     "deepspeed",
     "deepspeed.launcher.launch",
     "accelerate",
 )
+# Set by the probe in such a launcher, for the processes that it starts.
+BELOW_LAUNCHER = "HANGWATCH_BELOW_LAUNCHER"
 
 
 class Seat:
@@ -99,7 +102,11 @@ def solo_seat(pid: int) -> Seat:
 
 
 def is_no_rank(command: Sequence[str], env: Mapping[str, str]) -> bool:
-    """Whether this Python process is a launcher, or one of MXNet's servers."""
+    """Whether this Python process is a launcher or its helper, or one of MXNet's servers."""
+    # horovodrun starts each ssh from a process of its own, which then waits for ever.
+    spawned = any(word.startswith("from multiprocessing.") for word in command)
+    if spawned and BELOW_LAUNCHER in env:
+        return True
     if env.get("DMLC_ROLE", "worker") != "worker":
         return True
     program = next((word for word in command[1:] if not word.startswith("-")), "")

@@ -36,6 +36,7 @@ def start(settings: Settings) -> None:
         _ancestor = inherited[1:]
     os.register_at_fork(after_in_child=_after_fork)
     if launchers.is_no_rank(launchers.command_of(os.getpid()), os.environ):
+        os.environ[launchers.BELOW_LAUNCHER] = "1"
         return
     if _ancestor[1].partition("-")[0] == str(os.getpid()):  # the rank has called exec
         _ancestor = ["", "", ""]

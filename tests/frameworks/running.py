@@ -1,0 +1,45 @@
+"""Launch lines, and checks that several frameworks' tests share."""
+
+import socket
+from pathlib import Path
+
+from tests.harness import ROOT, python_in
+
+EXAMPLES = ROOT / "examples" / "hangs"
+PROGRAMS = Path(__file__).with_name("programs")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def torchrun(ranks, *options):
+    place = ("--master-addr", "127.0.0.1", "--master-port", free_port())
+    launcher = (python_in("torch"), "-m", "torch.distributed.run")
+    return [*launcher, "--nproc-per-node", ranks, *place, *options]
+
+
+def horovodrun(ranks, controller):
+    python = python_in("horovod")
+    launcher = Path(python).with_name("horovodrun")
+    return [launcher, f"--{controller}", "--network-interface", "lo", "-np", ranks, python]
+
+
+def results(job):
+    """What the ranks printed after the word "result", in no rank's order."""
+    return sorted(
+        line.partition("result")[2] for line in job.stdout.splitlines() if "result" in line
+    )
+
+
+def assert_unharmed(jobs, *command, **options):
+    """The job prints the same results with and without hangwatch. Returns the watched run."""
+    bare = jobs.bare(*command, **options)
+    assert bare.wait() == 0, bare.stderr
+    watched = jobs.run(*command, **options)
+    run = watched.assert_healthy()
+    assert results(watched) == results(bare) != []
+    assert "watched from outside" not in watched.stderr
+    assert "turned itself off" not in watched.stderr
+    return run

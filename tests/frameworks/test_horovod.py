@@ -1,0 +1,54 @@
+import pytest
+
+from tests.frameworks.running import EXAMPLES, PROGRAMS, assert_unharmed, horovodrun
+from tests.harness import blamed, mpirun
+
+FAULTS = PROGRAMS / "horovod_faults.py"
+
+
+@pytest.mark.parametrize("framework", ["torch", "mxnet", "tensorflow"])
+def test_training_gives_the_same_weights_as_it_does_unwatched(jobs, framework):
+    launcher = mpirun(2, "tensorflow" if framework == "tensorflow" else "horovod")
+    run = assert_unharmed(jobs, *launcher, PROGRAMS / "horovod_healthy.py", framework)
+    assert (run["ranks_seen"], run["steps"]) == (2, 6)
+
+
+def test_the_rank_with_another_tensor_name_is_blamed_under_gloo(jobs):
+    incident = jobs.run(*horovodrun(3, "gloo"), EXAMPLES / "horovod_names.py").incident()
+    assert blamed(incident) == ("collective-mismatch", [1], {"report"})
+    assert '"best_loss"' in incident["summary"]
+    assert incident["step"] == 21
+
+
+def test_names_are_compared_within_a_process_set_after_uneven_inputs(jobs):
+    incident = jobs.run(*mpirun(3, "horovod"), FAULTS, "disagree_in_a_set_after_a_join").incident()
+    assert blamed(incident)[:2] == ("collective-mismatch", [1, 2])
+    assert '"shard1"' in incident["summary"]
+
+
+def test_all_ranks_stuck_in_forward_are_found_under_horovodrun(jobs):
+    incident = jobs.run(*horovodrun(2, "mpi"), FAULTS, "all_stick").incident()
+    assert blamed(incident)[:2] == ("rank-blocked", [0, 1])
+    assert "in the forward pass of Encoder" in incident["summary"]
+
+
+def test_a_stopped_rank_is_found(jobs):
+    incident = jobs.run(*mpirun(2, "horovod"), FAULTS, "one_stops").incident()
+    assert blamed(incident)[:2] == ("rank-stopped", [1])
+
+
+def test_of_mxnet_ranks_on_the_same_line_the_one_with_a_stuck_engine_is_blamed(jobs):
+    incident = jobs.run(*mpirun(2, "horovod"), FAULTS, "stick_in_the_engine").incident()
+    assert blamed(incident) == ("rank-blocked", [1], {"forward"})
+    assert incident["culprits"][0]["phase"] == "forward"
+
+
+def test_a_rank_inside_a_tf_function_waits_for_one_that_is_not(jobs):
+    incident = jobs.run(*mpirun(2, "tensorflow"), EXAMPLES / "tensorflow_step.py").incident()
+    assert blamed(incident) == ("rank-blocked", [1], {"read_batches"})
+    assert (incident["culprits"][0]["phase"], incident["step"]) == ("data", 20)
+
+
+def test_eager_tensorflow_collectives_are_compared_in_their_order(jobs):
+    incident = jobs.run(*mpirun(2, "tensorflow"), FAULTS, "broadcast_on_one_rank").incident()
+    assert blamed(incident) == ("collective-mismatch", [0, 1], {"broadcast_on_one_rank"})

@@ -1,0 +1,79 @@
+from tests.frameworks.running import EXAMPLES, PROGRAMS, assert_unharmed, torchrun
+from tests.harness import blamed, mpirun, python_in
+
+FAULTS = PROGRAMS / "torch_faults.py"
+
+
+def test_training_gives_the_same_weights_graphs_and_warnings_as_it_does_unwatched(jobs):
+    run = assert_unharmed(jobs, *torchrun(2), PROGRAMS / "torch_healthy.py")
+    assert (run["ranks_seen"], run["steps"]) == (2, 25)
+
+
+def test_a_stuck_loader_is_followed_into_its_worker(jobs):
+    incident = jobs.run(*torchrun(2), EXAMPLES / "torch_loader.py").incident()
+    assert blamed(incident) == ("rank-blocked", [1], {"refill_cache"})
+    assert (incident["culprits"][0]["phase"], incident["step"]) == ("data", 20)
+    assert "1 rank waits for it" in incident["summary"]
+
+
+def test_a_barrier_among_ddps_all_reduces_is_a_mismatch_under_spawn(jobs):
+    incident = jobs.run(python_in("torch"), FAULTS, "log_on_one_rank", 3).incident()
+    assert blamed(incident) == ("collective-mismatch", [2], {"log_on_one_rank"})
+    assert "rank 2 called barrier where ranks 0-1 called all_reduce" in incident["summary"]
+
+
+def test_receives_in_a_sub_group_are_a_cycle_under_mpirun(jobs):
+    incident = jobs.run(*mpirun(3, "torch"), FAULTS, "receive_first").incident()
+    assert blamed(incident) == ("wait-cycle", [1, 2], {"receive_first"})
+    assert "rank 1 is in recv from rank 2" in incident["summary"]
+
+
+def test_a_stuck_forward_pass_names_its_module_under_fsdp(jobs):
+    incident = jobs.run(*mpirun(2, "torch"), FAULTS, "stick_in_sharded_forward").incident()
+    assert blamed(incident) == ("rank-blocked", [1], {"forward"})
+    assert "in the forward pass of Gate" in incident["summary"]
+
+
+def test_ranks_that_wait_in_ddp_are_not_blamed_when_pytorchs_recorder_is_off(jobs):
+    command = (*mpirun(2, "torch"), FAULTS, "stick_in_forward")
+    incident = jobs.run(*command, env={"TORCH_FR_BUFFER_SIZE": "0"}).incident()
+    assert blamed(incident) == ("rank-blocked", [1], {"forward"})
+
+
+def test_a_gloo_timeout_is_laid_on_the_rank_that_was_awaited(jobs):
+    job = jobs.run(*torchrun(2), FAULTS, "time_out")
+    assert job.wait() != 0
+    (incident,) = job.report()["incidents"]
+    assert blamed(incident) == ("rank-blocked", [1], {"time_out"})
+    assert '"Root Cause" names a rank that was only waiting: the cause is rank 1' in job.stderr
+
+
+def test_each_of_torchruns_attempts_gets_its_own_verdict(jobs):
+    job = jobs.run(*torchrun(2, "--max-restarts", 1), FAULTS, "fail_then_disagree")
+    second = job.incident(2)
+    assert blamed(job.incident(1)) == ("exception", [1], {"fail_then_disagree"})
+    assert blamed(second) == ("collective-mismatch", [0, 1], {"fail_then_disagree"})
+
+
+def test_forward_passes_on_one_rank_are_progress_while_the_other_waits(jobs):
+    script = jobs.script(
+        """
+        import os, threading, time
+        import torch
+        import torch.distributed as dist
+
+        dist.init_process_group("gloo", "file://" + os.path.abspath("store"), world_size=2,
+                                rank=int(os.environ["OMPI_COMM_WORLD_RANK"]))
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
+
+        import hangwatch
+
+        with hangwatch.section("evaluation", timeout="4s"):
+            end = time.monotonic() + 7
+            while dist.get_rank() == 0 and time.monotonic() < end:
+                model.module(torch.ones(8))
+                time.sleep(0.1)
+            model(torch.ones(8)).backward()
+        """
+    )
+    assert jobs.run(*mpirun(2, "torch"), script).assert_healthy()["ranks_seen"] == 2
