@@ -1,6 +1,7 @@
 """Fills the templates. The page has no script, and its policy lets it load nothing."""
 
 from base64 import b64encode
+from functools import cache
 from hashlib import sha256
 from importlib.resources import files
 
@@ -47,6 +48,7 @@ def _urgency(bundle: Bundle) -> tuple[bool, bool, str, int]:
     return incident.verdict is not None, not incident.resolved, incident.time, incident.number
 
 
+@cache
 def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader(_PACKAGE),
