@@ -18,7 +18,7 @@ _LIBRARIES = ("/torch/distributed/", "/torch/nn/parallel/", "/horovod/", "/mpi4p
 # Those libraries also write checkpoints and start processes.
 _OWN_AFFAIRS = ("pipe", "file", "flush", "file-lock", "child", "terminal", "signal")
 _MPI_FUNCTION = re.compile(r"P?MPI_([A-Z][a-z_]+?)(?:_c)?|ompi_mpi_(finalize|init)")
-_NATIVE_WAIT = re.compile(r"(?:c10d|gloo|horovod)::.*(?:[wW]ait|synchronize)")
+_NATIVE_WAIT = re.compile(r"(?:c10d|gloo|horovod)::.*(?:[wW]ait|synchronize)|^cu\w+Synchronize")
 
 
 def inferred_operation(dump: Dump, age: float) -> Operation | None:

@@ -11,22 +11,27 @@ from hangwatch.agent.sources import Sources
 from hangwatch.agent.tools import NoStack
 from hangwatch.model.stack import Dump, Frame, Thread
 
-_SAMPLE_S = 3.0  # py-spy needs 30 ms, if the ranks leave it a core
+_FEWEST_SAMPLES = 5  # on a busy host, the watch goes on until there are this many
+_SAMPLE_S = 6.0  # py-spy needs 30 ms, if the ranks leave it a core
 
 
 class Motion:
     def __init__(self, pid: int) -> None:
         self._pid, self._sources = pid, Sources(pid)
         self._first: Hashable = None
-        self.samples = 0
+        self._tries = 0
         self.moved = False
+
+    @property
+    def is_settled(self) -> bool:
+        return self.moved or self._tries >= _FEWEST_SAMPLES
 
     def sample(self) -> None:
         with suppress(NoStack):
             pose = self._pose(*pyspy.pose(self._pid, time.monotonic() + _SAMPLE_S))
             self._first = self._first or pose
             self.moved |= pose != self._first
-            self.samples += 1
+        self._tries += 1
 
     def _pose(self, frames: tuple[Frame, ...], integers: int, has_gil: bool) -> Hashable:
         pid = self._pid

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from hangwatch.attach.jobs import Job
+from hangwatch.attach.versions import versions_of
 from hangwatch.attach.watch import watch
 from hangwatch.bundle.folder import RunFolder
 from hangwatch.bundle.format import bundle_name
@@ -23,6 +24,7 @@ def examine(job: Job, seconds: float, out: Path) -> Bundle:
     evidence, host = watch(job, seconds)
     if all(state.life == "gone" for state in evidence.ranks.values()):
         raise UserError(f"pid {job.first.pid} and its job ended while they were being watched")
+    host.facts |= versions_of(job.first.pid)
     run = Run(
         id=os.urandom(8).hex(),
         job_id=job.name,

@@ -69,16 +69,17 @@ def _follow(
     began = looked = ended = time.monotonic()
     samples: dict[Motion, Future[None]] = {}
     with ThreadPoolExecutor(_SAMPLERS) as pool:
-        while ended - began < seconds:
+        while ended - began < seconds or not all(m.is_settled for m in motions.values()):
             for motion in motions.values():
-                if not motion.moved and (motion not in samples or samples[motion].done()):
+                last = samples.get(motion)
+                if last and last.done():
+                    last.result()  # an error of ours must not pass for a rank that stands still
+                if not motion.moved and (last is None or last.done()):
                     samples[motion] = pool.submit(motion.sample)
             time.sleep(_SAMPLE_EVERY_S)
             if (now := time.monotonic()) - looked >= _LOOK_EVERY_S:
                 states = {agent: agent.state(pids) for agent in agents}
                 ended, looked = now, time.monotonic()
-    for sample in samples.values():
-        sample.result()
     return states, ended - began
 
 

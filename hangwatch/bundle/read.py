@@ -79,7 +79,7 @@ def _read(path: Path, archive: zipfile.ZipFile) -> Bundle:
     evidence = member(format.EVIDENCE, Evidence)
     if not 0 <= evidence.size <= MAX_RANKS:
         raise UserError(f"{path} claims {evidence.size:,} ranks; the most is {MAX_RANKS:,}")
-    if any(rank != state.rank for rank, state in evidence.ranks.items()):
-        raise ValueError("a rank is stored under another's number")
+    if any(not 0 <= rank == state.rank < MAX_RANKS for rank, state in evidence.ranks.items()):
+        raise ValueError("a rank is stored under a wrong number")
     evidence.dumps = member(format.STACKS, format.Stacks).unpack()
     return Bundle(manifest.run, manifest.incident, evidence, manifest.hosts)

@@ -36,6 +36,7 @@ def attach(
     from hangwatch.attach.jobs import find_jobs, jobs_of
     from hangwatch.attach.listing import job_line, listing
     from hangwatch.attach.record import examine
+    from hangwatch.diagnosis.causes.glance import why_no_verdict
     from hangwatch.report.text import verdict_text
 
     try:
@@ -53,7 +54,7 @@ def attach(
         for bundle in pool.map(lambda job: examine(job, seconds, out), jobs):
             write("\n")
             if bundle.incident.verdict is None:
-                say("no hang was seen: at least one rank moves or works")
+                say(why_no_verdict(bundle.evidence))
             write(verdict_text(bundle))
             status |= bundle.incident.bundle is None
     return status

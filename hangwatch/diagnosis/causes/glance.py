@@ -12,6 +12,7 @@ from hangwatch.diagnosis.case import Case
 from hangwatch.diagnosis.causes import stuck
 from hangwatch.diagnosis.verdicts import culprit_in, verdict, waiting_for
 from hangwatch.durations import format_duration
+from hangwatch.model.evidence import Evidence
 from hangwatch.model.ranges import name_ranks
 from hangwatch.model.rank import RankState
 from hangwatch.model.verdict import Culprit, Verdict
@@ -35,6 +36,15 @@ def rule(case: Case) -> Verdict | None:
             "there too, and give all the bundles to `hangwatch report`."
         )
     return replace(found, notes=(*found.notes, *notes))
+
+
+def why_no_verdict(evidence: Evidence) -> str:
+    if any(state.quiet_for < evidence.attached_for for state in evidence.ranks.values()):
+        return "no hang was seen: at least one rank is moving"
+    return (
+        "no hang was seen, since at least one rank is at work. But none was seen to leave its "
+        "function, and a loop that never ends looks the same from outside"
+    )
 
 
 def _unseen(case: Case) -> frozenset[int]:
