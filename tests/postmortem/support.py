@@ -48,6 +48,13 @@ def pids_of(job, ranks):
     return wait_until(found, "the ranks")
 
 
+def release(job, ranks):
+    """Lets the job go on to its end once the agent is watching."""
+    job.await_output(f"watching {ranks}/{ranks}")
+    job.process.stdin.write(b"\n")
+    job.process.stdin.close()
+
+
 def report(*paths):
     done = hangwatch("report", *paths, "--format", "json")
     assert done.returncode == 0, done.stderr

@@ -9,7 +9,7 @@ import pytest
 
 from hangwatch.agent import proc
 from tests.harness import blamed, hangwatch, lacking, mpirun, python_in, wait_until
-from tests.postmortem.support import mpi_script, need_root, torchrun
+from tests.postmortem.support import mpi_script, need_root, release, torchrun
 
 # What the rank does, the cause, and what the summary must say.
 DEATHS = {
@@ -32,13 +32,6 @@ ONE_RANK = """
             trouble()
         average()
 """
-
-
-def release(job, ranks):
-    """Lets the job go on to its end once the agent is watching."""
-    job.await_output(f"watching {ranks}/{ranks}")
-    job.process.stdin.write(b"\n")
-    job.process.stdin.close()
 
 
 def crash_of(job):
