@@ -19,7 +19,7 @@ print("Press Enter to end.", flush=True)
 batches = train(path, threads=int(sys.argv[1]) if sys.argv[1:] else 2)
 while next(batches) < CACHED_BATCHES:
     pass
-with slow_disk(path, bytes_per_second=2_000_000):
+with slow_disk(path, bytes_per_second=6_000_000):
     while not enter_was_pressed():
         drop_from_cache(path)
         next(batches)

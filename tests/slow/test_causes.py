@@ -116,8 +116,8 @@ def test_messages_that_have_grown_are_not_blamed_on_the_network():
     [
         ({"quota": 0.5, "throttled": 0.9}, "limited to 0.5 cores"),
         ({"allowed": "3", "threads": 4}, "4 busy threads, bound to core 3"),
-        ({"threads": 8}, "4 ranks with 8 busy threads each share 8 cores"),
-        ({}, "other processes"),
+        ({"threads": 8, "used": 2}, "4 ranks with 8 busy threads each share 8 cores"),
+        ({"threads": 8, "used": 0.1}, "other processes"),
     ],
 )
 def test_a_want_of_cores_is_explained_and_has_to_last_longer(cores, reason):
@@ -130,8 +130,8 @@ def test_a_want_of_cores_is_explained_and_has_to_last_longer(cores, reason):
     assert job.until(lambda: job.pace.has_lasted(crowded=True))
 
 
-def test_a_straggler_on_a_busy_host_is_still_a_straggler():
-    judgement = slowed({"other": 0.4, "running": 0.1, "queued": 0.3}, ranks=[1]).judge()
+def test_a_rank_that_does_new_work_on_a_busy_host_is_a_straggler():
+    judgement = slowed({"other": 0.8, "running": 0.2, "queued": 0.6}, ranks=[1]).judge()
     assert (judgement.verdict.cause, judgement.is_crowded) == ("straggler", False)
 
 

@@ -2,9 +2,10 @@ import random
 
 import pytest
 
+from hangwatch.diagnosis.slow.laps import LapTimer
 from hangwatch.diagnosis.slow.timeline import Timeline
 from hangwatch.model.speed import Speed
-from tests.slow.virtual import Watched
+from tests.slow.virtual import BEAT, Watched, heartbeats
 
 
 def taking(seconds):
@@ -115,3 +116,13 @@ def test_the_timeline_falls_to_zero_when_steps_stop():
     timeline.add(12, 2, 40)
     speed = timeline.put_into(Speed(), 40)
     assert (speed.began, speed.steps_per_second) == (10, (20, 20, *[0] * 28))
+
+
+def test_laps_go_on_when_a_new_agent_takes_over():
+    timer, laps = LapTimer(), []
+    for now, states in heartbeats(taking(lambda step: 0.05), size=1, seconds=20):
+        states[0].progress.seconds -= 15 * (now > 15)
+        timer.has_changed_loop(states)
+        if lap := timer.look(states, BEAT, shortest=0):
+            laps.append((now, lap.step))
+    assert laps[-1] == (20, pytest.approx(0.05, rel=0.15))

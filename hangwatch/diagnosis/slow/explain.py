@@ -15,6 +15,7 @@ from hangwatch.model.verdict import Cause
 
 _MUCH = 0.4  # of the extra time
 _CROWDED = 0.3  # threads that wait for a core, on average
+_COLD_CACHES = 1.5  # the same work takes up to this much more CPU time on a crowded core
 _SPINNING = 0.8  # of a core
 # With more ranks, the noise in their own work adds up to as much as one rank's turn.
 _MOST_TAKING_TURNS = 16
@@ -97,12 +98,21 @@ class Explainer:
         hidden = self.phase == BACKWARD and idle_in_backward(self._lost) >= _MUCH * self._extra
         return self.phase in (COMMUNICATION, DEVICE) or hidden
 
+    @property
+    def _old_work(self) -> float:
+        """The share of its CPU time that a step took before too. New work queues for cores as well,
+        and they are not to blame for that.
+        """
+        whole = counters.total(self._loss.after[rank] for rank in self._growth.late)
+        running = counters.scaled(whole, self._loss.step).running
+        if not self._loss.usual_step or running <= 0:
+            return 1.0
+        return min(1.0, _COLD_CACHES * (1 - self._lost.running / running))
+
     def _contention(self) -> Finding | None:
         # A rank that waits has other threads do its work, and what CPU it uses itself is spinning.
-        queued = self._queued if self._is_waiting else self._lost.queued
-        usual = self._loss.usual_step
-        works_more = not self._is_waiting and 0 < usual < 2 * self._lost.running
-        if queued < _MUCH * self._extra or works_more:
+        queued = self._queued if self._is_waiting else self._lost.queued * self._old_work
+        if queued < _MUCH * self._extra:
             return None
         host = self._host(self._growth.losers[0])
         neighbours = sum(state.host == host for state in self._states.values())
@@ -188,7 +198,8 @@ class Explainer:
         reason = reasons.loader(self._profile)
         text = f"{self._spend(self._spent)} waiting for data{self._at}"
         text += reason.text and f": {reason.text}"
-        return Finding("input-bound", text + self._idle_gpus, reason.next, self._is_crowded)
+        is_crowded = self._is_crowded and not (disk and disk.share >= _MUCH)
+        return Finding("input-bound", text + self._idle_gpus, reason.next, is_crowded)
 
     def _communication(self) -> Finding | None:
         growth, profile = self._growth, self._profile

@@ -76,7 +76,9 @@ class Growth:
         """A rank that is idle in a hook looks, by its counters, like one that waits for it."""
         lines = {rank: p.lines[0] for rank, p in self.loss.profiles.items() if p.lines}
         own = [rank for rank, line in lines.items() if not line.library and rank in self.ranks]
-        hidden = own and all(phase_of(self.ranks[rank]) == BACKWARD for rank in own)
+        hidden = own and all(
+            phase_of(self.ranks[rank]) == BACKWARD and lines[rank].share > 0.5 for rank in own
+        )
         return sorted(own) if hidden and len(own) < len(lines) else []
 
     def _odd_ones(self) -> list[int]:

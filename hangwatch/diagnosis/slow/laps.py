@@ -51,6 +51,8 @@ class LapTimer:
         if self._lead is None or (lead := states[self._lead].progress).steps == self._steps:
             return None
         self._steps, start = lead.steps, self._start
+        if start is not None and lead.seconds < start[self._lead].seconds:
+            start = None  # a new agent has taken over, and counts from 0
         if start is not None:
             first = start[self._lead]
             seconds = lead.seconds - first.seconds

@@ -21,6 +21,7 @@ _KNOWN_LAPS, _KNOWN_S = 4, 3.0  # before a job has a usual speed
 _LONGEST_PAUSE_S = 10.0  # that counts towards the usual mean, or one would blind us for hours
 _MOST_LAPS = 256
 _RECOVERY_LAPS = 3
+_LONGEST_WAIT_S = 1200.0  # for a loss to outlast an earlier one
 
 
 class _History:
@@ -141,10 +142,12 @@ class Pace:
     def dismiss(self) -> None:
         """The streak is over. One that was no incident is part of how the job usually is."""
         streak, self.streak = self.streak, None
-        if streak and streak.is_reported:
+        if streak is None:
+            return
+        if streak.is_reported:
             self._longest_loss = max(self._longest_loss, streak.ended_after)
-        elif streak:
-            for lap in streak.laps:
+        for lap, is_slow in zip(streak.laps, streak.are_slow, strict=True):
+            if not (is_slow and streak.is_reported):
                 self._history.add(lap)
 
     def has_lasted(self, crowded: bool = False) -> bool:
@@ -156,7 +159,7 @@ class Pace:
             return False
         seconds = min(streak.seconds, slow * median(lap.seconds for lap in streak.laps))
         # A loss that comes back in every epoch is reported once.
-        if streak.seconds < min(2 * self._longest_loss, _LASTING_WHEN_CROWDED[-1][1] * 10):
+        if streak.seconds < min(2 * self._longest_loss, _LONGEST_WAIT_S):
             return False
         return any(
             streak.step >= times * self.usual_step and seconds >= needed

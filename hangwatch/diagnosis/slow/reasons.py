@@ -93,7 +93,8 @@ def crowding(profile: Profile | None, ranks_on_host: int) -> Reason:
             f"of the host's {cores.of_host}",
             "give each rank more cores: `mpirun --bind-to none`, or `srun --cpus-per-task`.",
         )
-    if cores.threads * ranks_on_host > allowed > 0:
+    # A job that gets few of the cores is not the one that fills them.
+    if min(cores.threads, 2 * cores.used) * ranks_on_host > allowed > 0:
         return Reason(
             f"{ranks_on_host} rank{'s' * (ranks_on_host > 1)} with {threads} each "
             f"share{'s' * (ranks_on_host == 1)} {allowed} core{'s' * (allowed > 1)}",
