@@ -16,6 +16,7 @@ from hangwatch.agent.sources import Sources
 from hangwatch.agent.stacks import StackTaker
 from hangwatch.model.operation import Operation
 from hangwatch.model.profile import Profile
+from hangwatch.model.ranges import MAX_RANKS
 from hangwatch.model.rank import RankState
 from hangwatch.model.stack import Dump, Thread
 from hangwatch.probe import layout
@@ -54,6 +55,7 @@ class RankAgent:
         self.stacks = StackTaker(pid, self.sources)
         self._memory = 0
         self._marker = 0
+        self._seat = Seat(f"damaged:{pid}", 0, 1)  # the last that made sense
         self._asked_until = 0.0
         self._quiet_since = self._sampled_at = self._stack_changed_at = time.monotonic()
         self._tracker: ActivityTracker | None = None
@@ -70,7 +72,11 @@ class RankAgent:
             return self._source
         words = self._source.words
         world = next(iter(self._source.note(layout.NOTE_IDENTITY)), "")
-        return Seat(world, words[layout.AT_RANK], words[layout.AT_SIZE])
+        rank, size = words[layout.AT_RANK], words[layout.AT_SIZE]
+        # The coordinator refuses any other, and with it the heartbeats of the whole host.
+        if 0 <= rank < max(size, 1) <= MAX_RANKS:
+            self._seat = Seat(world, rank, size)
+        return self._seat
 
     @property
     def is_probed(self) -> bool:
