@@ -6,7 +6,7 @@ callbacks raise: Ctrl-C during a collection would be lost. So this one is made o
 
 import gc
 from _functools import partial  # type: ignore[import-not-found]
-from _operator import attrgetter, mul, setitem
+from _operator import attrgetter, neg, setitem
 from itertools import accumulate, cycle, repeat
 from time import monotonic_ns
 
@@ -21,6 +21,8 @@ class _Stopwatch(map):  # type: ignore[type-arg]
 
 
 def install() -> None:
-    totals = accumulate(map(mul, cycle((-1, 1)), iter(monotonic_ns, None)))
+    clock = iter(monotonic_ns, None)
+    # Less the time at each start, plus that at each stop. Multiplying would check for signals.
+    totals = accumulate(map(next, cycle((map(neg, clock), clock))))
     words = map(attrgetter("words"), repeat(log))  # which a fork replaces
     gc.callbacks.append(partial(getattr, _Stopwatch(setitem, words, repeat(AT_COLLECTING), totals)))
