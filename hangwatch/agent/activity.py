@@ -1,18 +1,20 @@
 """Tells whether a rank that records nothing is working, by following it from beat to beat."""
 
-from collections import Counter
-from collections.abc import Collection, Hashable
+from collections import Counter, deque
+from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
 from hangwatch.agent import proc
 from hangwatch.agent.blockers import blocker_of
 from hangwatch.model.rank import Activity
-from hangwatch.model.stack import Blocker
+from hangwatch.model.stack import Blocker, Thread
 
 _WINDOW_S = 0.9  # over less, one wake-up of a housekeeping thread looks like work
 _WORKING_CORES = 0.08  # loggers and monitors stay below 0.05
 _STARVED_SHARE = 0.7  # of the time spent wanting a core, on a machine that has none to give
 _WORKING_BYTES_PER_S = 4096  # more than progress bars and log lines
+_UNRELATED_BYTES_PER_S = 500_000  # more than a monitor that keeps running nvidia-smi
+_RECEIVING_WAKES_PER_S = 5  # an idle server's loop wakes twice a second
 _GROWTH_BYTES = 1 << 20
 _GIL_WAKES_PER_S = 100  # a thread that wants the GIL asks every 5 ms
 _TICKS = 3  # wake-ups with no work done, after which a helper is taken for a periodic one
@@ -67,6 +69,8 @@ class ActivityTracker:
         self._idle_wakes: Counter[int] = Counter()
         self._most_memory = self._network = 0
         self._could_wake = self._woke = False
+        # What the awaited worker was blocked on in the latest samples; None if there was no worker.
+        self._workers: deque[Blocker | None] = deque(maxlen=2)
         self._stacks: set[Hashable] = set()
         self._latest = Activity(Blocker("unknown"), may_wake=True)
 
@@ -74,6 +78,10 @@ class ActivityTracker:
         if self._stacks and stack not in self._stacks and self._latest.cpu >= _WORKING_CORES:
             self._changed = now
         self._stacks.add(stack)
+
+    def saw_trail(self, trail: Sequence[Thread]) -> None:
+        """The main thread, then each thread or child that the one before waits for."""
+        self._workers.append(trail[-1].blocker or Blocker("unknown") if len(trail) > 1 else None)
 
     def look(self, now: float, crew: Crew) -> Activity:
         if self._looked is None or now - self._looked >= _WINDOW_S:
@@ -118,7 +126,11 @@ class ActivityTracker:
             keeps_waking, self._woke = self._woke and wakes_per_s > 0, wakes_per_s > 0
             if crew.disturbed_at > self._looked:
                 self._woke, wakes_per_s = False, 0.0
-            elif grew or self._moved_data(activity, own_bytes, keeps_waking, crew):
+            elif (
+                grew
+                or self._moved_data(activity, own_bytes, keeps_waking, crew)
+                or self._is_downloading(helpers, schedules, span)
+            ):
                 self._worked = self._changed = now
             elif activity.cpu >= _WORKING_CORES or self._starved(schedules, span, crew):
                 self._worked = now
@@ -143,7 +155,12 @@ class ActivityTracker:
     def _moved_data(self, activity: Activity, own: int, keeps_waking: bool, crew: Crew) -> bool:
         blocker, before = activity.blocker, self._latest.blocker
         rate = activity.read_rate + activity.write_rate
-        if own > 0 or rate >= _WORKING_BYTES_PER_S or (rate > 0 and blocker.kind == "child"):
+        fed = blocker.holder is not None and blocker.holder.pid != self._pid
+        on_its_own = bool(self._workers) and not any(self._workers) and not fed
+        enough = (
+            _UNRELATED_BYTES_PER_S if on_its_own and not blocker.timed else _WORKING_BYTES_PER_S
+        )
+        if own > 0 or rate >= enough or (rate > 0 and blocker.kind == "child"):
             return True
         # Without a probe, a healthy loop that mostly sleeps looks just like one long sleep.
         if not crew.probed and blocker.kind == "sleep" and self._woke:
@@ -154,6 +171,16 @@ class ActivityTracker:
         # Pipes are left out: they do count bytes, and are often polled with a timeout.
         waits = ("lock", "socket", "file", "flush", "file-lock", "child")
         return blocker.kind in waits and not blocker.timed and before.kind == blocker.kind
+
+    def _is_downloading(
+        self, helpers: list[tuple[int, int]], schedules: dict[int, proc.Schedule], span: float
+    ) -> bool:
+        """recv counts no bytes, so this goes by how often the awaited worker wakes."""
+        return any(on and on.kind == "socket" for on in self._workers) and any(
+            schedules[tid].slices - then.slices >= _RECEIVING_WAKES_PER_S * span
+            for _, tid in helpers
+            if (then := self._schedules.get(tid))
+        )
 
     def _starved(self, schedules: dict[int, proc.Schedule], span: float, crew: Crew) -> bool:
         return any(
@@ -178,13 +205,21 @@ class ActivityTracker:
                 return True
             if blocker.kind not in _WAITS_FOR_HELPERS:
                 return False
+        if any(on and _ends_by_itself(on) for on in self._workers):
+            return True
         for owner, tid in helpers:
-            # A monitor that has ticked since long before the stall is not what the rank waits for.
-            is_old = proc.age(f"/proc/{owner}/task/{tid}") > now - self._began + 1
+            if owner == self._pid and blocker.kind != "lock" and self._pid not in crew.ignored:
+                continue  # one waits for a thread on a lock, and hardly ever on a pipe
+            # A monitor that has ticked since before the stall is not what the rank waits for.
+            is_old = proc.age(f"/proc/{owner}/task/{tid}") > now - self._began + 2 * proc.TICK
             is_awaited = blocker.holder is not None and blocker.holder.pid == tid
             if is_old and not is_awaited and self._idle_wakes[tid] >= _TICKS:
                 continue
-            theirs = blocker_of(owner, tid)
-            if theirs.kind in _MAY_WAKE or theirs.timed:
+            if _ends_by_itself(blocker_of(owner, tid)):
                 return True
         return False
+
+
+def _ends_by_itself(helper: Blocker) -> bool:
+    """A timeout on a pipe is left out: that is how idle workers wait for their next task."""
+    return helper.kind in _MAY_WAKE or (helper.timed and helper.kind != "pipe")

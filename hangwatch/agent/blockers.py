@@ -3,6 +3,8 @@
 import socket
 import struct
 
+from msgspec.structs import replace
+
 from hangwatch.agent import holders, proc, syscalls
 from hangwatch.agent.syscalls import Syscall
 from hangwatch.model.stack import Blocker, Process
@@ -40,7 +42,7 @@ def blocker_of(pid: int, tid: int) -> Blocker:
         raw = proc.memory(pid, args[_PATH_ARGUMENT[name]], 512).partition(b"\0")[0]
         is_fifo = "partner" in call.kernel_function or "fifo" in call.kernel_function
         return Blocker("pipe" if is_fifo else "file", raw.decode(errors="replace"))
-    if name in ("poll", "select") and args:
+    if name in ("poll", "ppoll", "select") and args:
         return _any_descriptor(pid, call)
     if name == "epoll":  # an event loop, which may as well be waiting for a timer
         return Blocker("socket")
@@ -74,7 +76,7 @@ def _descriptor(pid: int, descriptor: int, writing: bool) -> Blocker:
 
 
 def _any_descriptor(pid: int, call: Syscall) -> Blocker:
-    if call.name == "poll":
+    if call.name != "select":
         count = min(call.args[1], _MOST_DESCRIPTORS)
         table = proc.memory(pid, call.args[0], 8 * count)
         entries = struct.iter_unpack("ihh", table[: len(table) // 8 * 8])
@@ -88,7 +90,13 @@ def _any_descriptor(pid: int, call: Syscall) -> Blocker:
     found = [_descriptor(pid, descriptor, writing) for descriptor, writing in waits[:8]]
     # Any one of them can end the wait, so the one that is given longest stands for all.
     sockets = [blocker for blocker in found if blocker.kind == "socket"]
-    return next(iter(sockets or found), Blocker("unknown"))
+    return replace(next(iter(sockets or found), Blocker("unknown")), timed=_has_timeout(call))
+
+
+def _has_timeout(call: Syscall) -> bool:
+    if call.name == "poll":  # in milliseconds, and negative for none; the others take a pointer
+        return not call.args[2] & 1 << 31
+    return call.args[2 if call.name == "ppoll" else 4] != 0
 
 
 def _peer(pid: int, inode: str) -> str:

@@ -12,7 +12,7 @@ writev 20 66  select 23 -  msync 26 227  pause 34 -  nanosleep 35 101  sendfile 
 connect 42 203  accept 43 202  sendto 44 206  recvfrom 45 207  sendmsg 46 211  recvmsg 47 212
 wait4 61 260  fcntl 72 25  flock 73 32  fsync 74 82  fdatasync 75 83  rename 82 -  sync 162 81
 sigtimedwait 128 137  sigsuspend 130 133  futex 202 98  restart 219 128  clock_nanosleep 230 115
-epoll 232 -  waitid 247 95  openat 257 56  renameat 264 38  select 270 72  poll 271 73
+epoll 232 -  waitid 247 95  openat 257 56  renameat 264 38  select 270 72  ppoll 271 73
 epoll 281 22  accept 288 242  syncfs 306 267  epoll 441 441  stat 4 -  fstatat 262 79
 """
 _COLUMN = {"x86_64": 1, "aarch64": 2, "riscv64": 2}.get(os.uname().machine)

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from hangwatch.diagnosis import graph
+from hangwatch.diagnosis import graph, locate
 from hangwatch.diagnosis.needs import STALLED_S, Needs
 from hangwatch.diagnosis.waits import Wait, wait_of
 from hangwatch.model.evidence import Evidence
@@ -43,7 +43,7 @@ class Case:
         return self.evidence.earlier.get(state.rank) == state.marker and state.rank in self.heard
 
     def has_just_moved(self, rank: int) -> bool:
-        state = self.living.get(rank)
+        state = self.heard.get(rank)
         return state is not None and (
             self.evidence.earlier.get(rank, state.marker) != state.marker
             or self.quiet(state) < STALLED_S
@@ -66,7 +66,11 @@ class Case:
         return frozenset(
             rank
             for rank, state in self.heard.items()
-            if state.has_left and state.probed and self.stood_still(state) and _is_settled(state)
+            if state.has_left
+            and state.probed
+            and self.stood_still(state)
+            and _is_settled(state)
+            and not locate.in_callback(state, self.evidence.dumps.get(rank))
         )
 
     @cached_property

@@ -12,6 +12,7 @@ from hangwatch.probe.layout import TAG_CLASSES
 
 # A proof needs no timeout. This only keeps the second round from being asked for at every step.
 STALLED_S = 1.0
+_UNBUFFERED_BYTES = 1 << 19  # well above the usual limits for sending eagerly
 
 
 class Need(NamedTuple):
@@ -19,6 +20,12 @@ class Need(NamedTuple):
     ranks: frozenset[int]  # empty: everyone has, and the data is on its way
     every: bool  # it cannot finish without each of them; otherwise any one might be enough
     exact: bool  # fit for a proof
+
+    @property
+    def is_firm(self) -> bool:
+        """Short of a proof, it can be relied on to hold the rank up."""
+        operation = self.operation
+        return self.exact or (operation.kind == "send" and operation.nbytes >= _UNBUFFERED_BYTES)
 
 
 def _tag_class(tag: int) -> int:

@@ -20,7 +20,7 @@ class Wait(NamedTuple):
         """Those that other ranks still have to meet."""
         found = tuple(need for need in self.needs if need.ranks)
         # Sends that may have left already are not what holds the rank up, if anything else does.
-        surer = tuple(need for need in found if need.exact or need.operation.kind != "send")
+        surer = tuple(need for need in found if need.is_firm or need.operation.kind != "send")
         return surer or found if self.every else found
 
     @property

@@ -111,6 +111,15 @@ def test_a_cycle_that_cannot_be_proved_is_reported_once_its_threads_are_idle():
     assert first_verdict(ranks_at) == (9, "wait-cycle", [0, 1])
 
 
+def test_a_rank_that_computes_and_tests_a_request_now_and_then_is_given_minutes():
+    def ranks_at(t):
+        stop = call("irecv", "receive", seq=0, peer=1, mode="async")
+        result = call("recv", "receive", seq=0, peer=0)
+        return rank(0, 2, t, stop, polling=True, activity=spinning(t)), rank(1, 2, t, result)
+
+    assert first_verdict(ranks_at)[0] == 600
+
+
 def test_a_working_rank_gets_a_quiet_word():
     notice = waiting_notice(evidence_of(*awaited(writing)(30)))
     assert notice == "waiting 30 s for rank 1, which is writing 40 MB/s"

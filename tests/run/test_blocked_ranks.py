@@ -99,6 +99,20 @@ ALONE = {
         "twice",
         "waiting for a lock",
     ),
+    "a pipe, beside a monitor that keeps running a program": (
+        """
+        def monitor():
+            while True:
+                subprocess.run(["cat", "/proc/cpuinfo"], capture_output=True)
+                time.sleep(2)
+        threading.Thread(target=monitor, daemon=True).start()
+        def read():
+            os.read(os.pipe()[0], 1)
+        read()
+        """,
+        "read",
+        "a pipe that no other process has open",
+    ),
     "native code that keeps the GIL": (
         "def native():\n    ctypes.PyDLL(None).pause()\nnative()",
         "native",

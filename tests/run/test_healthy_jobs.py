@@ -7,7 +7,8 @@ import pytest
 from tests.harness import Jobs, mpirun
 
 PROGRAM = """
-import fcntl, os, socket, subprocess, sys, threading, time
+import fcntl, os, select, subprocess, sys, threading, time
+from concurrent.futures import ThreadPoolExecutor
 from mpi4py import MPI
 comm = MPI.COMM_WORLD
 END = time.monotonic() + 16
@@ -40,6 +41,14 @@ PAUSES = {
             thread.start()
             thread.join()
         """,
+    "a pool that was made earlier": """
+        pool = ThreadPoolExecutor(1)
+        pool.submit(time.sleep, 0.5).result()
+        comm.Barrier()
+        if comm.rank:
+            pool.submit(lambda: list(until_the_end(1))).result()
+        """,
+    "a pipe with a timeout": "if comm.rank: select.select([os.pipe()[0]], [], [], 16)",
     "a wait with a timeout": "if comm.rank: threading.Event().wait(16)",
     "a lock that a working rank holds": """
         with open("lock", "w") as lock:

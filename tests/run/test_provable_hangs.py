@@ -81,6 +81,31 @@ CASES = {
         ("collective-mismatch", [0, 1], {"sync"}),
         "COMM_WORLD.Split.Dup",
     ),
+    "an empty last batch": (
+        """
+        def average(batch):
+            comm.Allreduce(MPI.IN_PLACE, batch)
+        average(array("d", [0] * (0 if rank == 1 else 1000)))
+        comm.Barrier()
+        """,
+        ("collective-mismatch", [1], {"average"}),
+        "Allreduce with 0 bytes",
+    ),
+    "receives, after a message that a probe took": (
+        """
+        def fetch():
+            comm.recv(source=1 - rank)
+        if rank < 2:
+            comm.send("first", 1 - rank)
+            while not (message := comm.improbe(1 - rank)):
+                pass
+            message.recv()
+            fetch()
+        comm.Barrier()
+        """,
+        ("wait-cycle", [0, 1], {"fetch"}),
+        "rank 0 is in recv from rank 1",
+    ),
     "two large sends": (
         """
         def swap():

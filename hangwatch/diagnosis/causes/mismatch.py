@@ -27,7 +27,7 @@ _ASPECTS: tuple[tuple[Callable[[Operation], Hashable], Callable[[Operation], str
         "every member must name the same root.",
     ),
     (
-        lambda op: op.nbytes if op.must_match and op.nbytes > 0 else None,
+        lambda op: op.nbytes if op.must_match and op.nbytes != ANY else None,
         lambda op: f"{op.name} with {op.nbytes:,} bytes",
         "every member must give the same amount of data. Look for a short last batch, or a "
         "shape or type that depends on the rank.",

@@ -31,7 +31,7 @@ def _edges(case: Case) -> dict[int, list[frozenset[int]]]:
     deserted = set()
     for rank, wait in case.waits.items():
         edges[rank] = []
-        sure = [need for need in wait.open_needs if need.exact and wait.every]
+        sure = [need for need in wait.open_needs if need.is_firm and wait.every]
         for need in sure or wait.open_needs:
             if rank in leaving:
                 edges[rank].append(need.ranks)
@@ -72,9 +72,11 @@ def rule(case: Case) -> Verdict | None:
     if unseen:
         return missing.judge(case, unseen)
     # How long the others have waited says nothing against a rank that has only just arrived.
-    if any(map(case.has_just_moved, left | case.waits.keys())):
+    gone = case.heard.keys() - case.living.keys()
+    if any(map(case.has_just_moved, left | gone | case.waits.keys())):
         return None
     if left and _have_waited(case, patience.idle_limit(case)):
+        left = {rank for rank in left if case.ranks[rank].has_failed} or left
         return exited.explain(case, left, judged(case, left))
     if inside:
         return transport.judge(case, inside)
@@ -144,6 +146,9 @@ def _of_cycles(case: Case, members: set[int]) -> Verdict | None:
         state, wait = case.ranks[rank], case.waits[rank]
         if wait.blocking or not wait.call.in_main_thread:
             overdue = patience.is_overdue(case, state, awaited=True)
+        elif state.polling and not patience.is_idle(case, state):
+            # It may as well be computing, and testing a request now and then.
+            overdue = patience.is_frozen(case, state, patience.scaled(case, patience.BUSY_S))
         else:
             may_wake = wait.call.mode != "queued"
             overdue = patience.is_frozen(case, state, patience.idle_limit(case, may_wake))

@@ -112,7 +112,7 @@ def _waiting(case: Case, state: RankState, trail: Sequence[Thread]) -> str:
 
 def _name(state: RankState, thread: Thread) -> str:
     if thread.pid == state.pid:
-        return f"its thread {thread.name}"
+        return f"its thread {thread.name.removeprefix('thread ')}"
     return f"its child process {thread.pid}" + ("" if thread.frames else f" ({thread.name})")
 
 

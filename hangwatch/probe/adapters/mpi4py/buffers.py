@@ -27,6 +27,8 @@ def measure(buffer: Any) -> tuple[int, int]:
         if len(buffer) == 2 and getattr(buffer[1], "is_named", False) and buffer[1]:
             return measure(buffer[0])[0], log.intern(buffer[1].Get_name())
         return UNKNOWN
+    if isinstance(buffer, int):  # IN_PLACE and BOTTOM pass for buffers of no bytes
+        return UNKNOWN
     try:
         with memoryview(buffer) as view:
             return view.nbytes, 0

@@ -37,7 +37,7 @@ _COLLECTIVES: dict[str, tuple[str, int | None, int | None]] = {
     "Alltoallw": ("rooted", None, None),
     "Reduce_scatter": ("rooted", None, None),
     "Scan": ("rooted", None, 1),
-    "Exscan": ("rooted", None, 1),
+    "Exscan": ("rooted", None, 0),
     "Neighbor_allgather": ("rooted", None, None),
     "Neighbor_allgatherv": ("rooted", None, None),
     "Neighbor_alltoall": ("rooted", None, None),

@@ -37,7 +37,7 @@ class _Side:
     ) -> None:
         self.kind, self._tag_name = kind, tag_name
         self._comm_at, self._peer_at, self._buffer_at = comm_at, peer_at, buffer_at
-        self._takes = takes  # a probe leaves the message where it is
+        self.takes = takes  # a probe leaves the message where it is
 
     def read(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """What `post` needs; None if the peer is PROC_NULL."""
@@ -57,7 +57,7 @@ class _Side:
         channel, details = message
         if self.kind == "send":
             log.words[channel + CHANNEL_SENT] += 1
-        receives = self.kind == "receive" and self._takes
+        receives = self.kind == "receive" and self.takes
         return begin(call, site, *details), channel + CHANNEL_RECEIVED if receives else 0
 
 
@@ -116,11 +116,16 @@ def _exchange(name: str, *sides: _Side) -> Wrap:
     return hooks(before, lambda parts, _result, succeeded: requests.finish(parts, succeeded))
 
 
-def _after_polling(_token: object, found: Any, _succeeded: bool) -> None:
-    if found:
+def _polling(name: str, side: _Side) -> Wrap:
+    def after(message: Any, found: Any, _succeeded: bool) -> None:
+        if not found:
+            log.polled()
+            return
         log.moved()
-    else:
-        log.polled()
+        if side.takes:
+            log.words[message[0] + CHANNEL_RECEIVED] += 1
+
+    return hooks(lambda _caller, args, kwargs: side.read(name, args, kwargs), after)
 
 
 def wrappers() -> Wrappers:
@@ -143,9 +148,9 @@ def wrappers() -> Wrappers:
     for name in ("Probe", "probe", "Mprobe", "mprobe"):
         found["Comm", name] = _blocking(name, _Side("receive", 1, takes=name[0] in "Mm"))
     for name in ("Iprobe", "iprobe", "Improbe", "improbe"):
-        found["Comm", name] = hooks(lambda *_: True, _after_polling)
-    for name in ("Iprobe", "iprobe"):
-        found["Message", name] = hooks(lambda *_: True, _after_polling)
-    for name in ("Probe", "probe"):  # these take the communicator as their first argument
+        found["Comm", name] = _polling(name, _Side("receive", 1, takes=name[1] == "m"))
+    for name in ("Iprobe", "iprobe"):  # Message's take the communicator as their first argument
+        found["Message", name] = _polling(name, _Side("receive", 2, comm_at=1))
+    for name in ("Probe", "probe"):
         found["Message", name] = _blocking(name, _Side("receive", 2, comm_at=1))
     return found
