@@ -21,7 +21,8 @@ lint: .venv/.dev
 
 # Needs root: it makes network namespaces, and runs Slurm and Kubernetes inside them.
 test-cluster: .venv/.dev
-	tests/environments.sh torch horovod
+	tests/environments.sh mpich openmpi5 torch horovod
+	tests/cluster/tools.sh
 	$(BIN)/pytest -o addopts=--import-mode=importlib tests/cluster
 
 proto:

@@ -10,7 +10,18 @@ from typing import Annotated
 import typer
 
 from hangwatch import __version__
-from hangwatch.cli import agent, coordinator, demo, report, run
+from hangwatch.cli import (
+    agent,
+    attach,
+    coordinator,
+    demo,
+    doctor,
+    dump,
+    inject,
+    report,
+    run,
+    status,
+)
 from hangwatch.errors import UserError
 from hangwatch.terminal import say
 
@@ -23,12 +34,14 @@ app = typer.Typer(
 app.command()(demo.demo)
 # Everything after the command's first word is the job's, even without `--`.
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command()(attach.attach)
 app.command()(report.report)
+app.command()(status.status)
+app.command()(dump.dump)
 app.command()(coordinator.coordinator)
 app.command()(agent.agent)
-for _name in ("attach", "status", "dump", "doctor", "inject", "install"):
-    if os.path.exists(os.path.join(os.path.dirname(__file__), f"{_name}.py")):
-        app.command()(getattr(__import__(f"hangwatch.cli.{_name}", fromlist=[_name]), _name))
+app.command()(inject.inject)
+app.command()(doctor.doctor)
 
 
 @app.callback(invoke_without_command=True)
