@@ -43,8 +43,9 @@ def exit_of(
             end.failure = failure
             times.append(number(fields[0]) / 1e9)
         fields = log.note(layout.NOTE_EXIT)
-        # An exit call that other work followed was caught.
-        if len(fields) > 1 and number(fields[0]) / 1e9 >= last_call:
+        # An exit call that other work followed was caught. But MPICH's Abort can return, and the
+        # rank then works on, after its recorded end, until the launcher kills it.
+        if len(fields) > 1 and not number(fields[0]) / 1e9 < last_call < (exited / 1e9 or now):
             end.frames = sources.annotate(frames_of(fields[2:]))
             end.status = number(fields[1]) if end.status is None else end.status
         if death.died_at is not None:

@@ -81,5 +81,7 @@ def _read(path: Path, archive: zipfile.ZipFile) -> Bundle:
         raise UserError(f"{path} claims {evidence.size:,} ranks; the most is {MAX_RANKS:,}")
     if any(not 0 <= rank == state.rank < MAX_RANKS for rank, state in evidence.ranks.items()):
         raise ValueError("a rank is stored under a wrong number")
+    if not evidence.silent.keys() <= evidence.ranks.keys():
+        raise ValueError("a rank that was never heard from is said to have fallen silent")
     evidence.dumps = member(format.STACKS, format.Stacks).unpack()
     return Bundle(manifest.run, manifest.incident, evidence, manifest.hosts)

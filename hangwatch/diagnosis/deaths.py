@@ -20,6 +20,8 @@ _PEER_GONE = re.compile(
     re.IGNORECASE,
 )
 _TIMED_OUT = re.compile(r"timed out|timeout", re.IGNORECASE)
+# These may quote a signature that has a parameter named timeout.
+_MISUSE = ("TypeError", "ValueError", "AttributeError", "NameError", "KeyError")
 _COMMUNICATION = re.compile(r"gloo|nccl|c10d|torch/distributed|horovod|Dist\w+Error", re.IGNORECASE)
 
 
@@ -38,7 +40,9 @@ def is_consequence(state: RankState) -> bool:
 def gave_up(state: RankState) -> bool:
     """Its framework's timeout ran out, so it is the victim of a hang rather than a culprit."""
     failure = state.exit and state.exit.failure
-    return bool(failure and _TIMED_OUT.search(failure.text) and _mentions_communication(state))
+    if not failure or failure.type in _MISUSE:
+        return False
+    return bool(_TIMED_OUT.search(failure.text)) and _mentions_communication(state)
 
 
 def _mentions_communication(state: RankState) -> bool:

@@ -63,7 +63,7 @@ def _on_exit() -> None:
         log.note(layout.NOTE_EXIT, *_last_exit_call)
     for function in at_exit:
         function()
-    log.words[layout.AT_EXITED] = monotonic_ns()
+    log.words[layout.AT_EXITED] = log.words[layout.AT_EXITED] or monotonic_ns()
 
 
 def _raised_to_the_top(traceback: TracebackType | None) -> bool:

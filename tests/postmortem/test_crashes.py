@@ -17,6 +17,7 @@ DEATHS = {
     "abort": ("os.abort()", "signal", "SIGABRT"),
     "kill": ("os.kill(os.getpid(), signal.SIGKILL)", "killed", "SIGKILL"),
     "exception": ("raise KeyError('no such column')", "exception", "no such column"),
+    "mpi-abort": ("comm.Abort(7)", "exception", "status 7"),
     "exit": ("os._exit(3)", "exception", "status 3"),
 }
 USUAL = ["segfault", "kill", "exception"]
@@ -30,7 +31,8 @@ ONE_RANK = """
         average()
         if rank == 1:
             trouble()
-        average()
+        while True:
+            average()
 """
 
 

@@ -52,3 +52,8 @@ def test_ranks_that_the_launcher_kills_after_an_oom_kill_are_not_blamed():
 def test_a_rank_that_only_lost_its_peer_is_not_blamed():
     lost = Exit(1.0, failure=Failure("RuntimeError", "gloo: Connection closed by peer", LINE))
     assert blame((lost, ())) == ("unknown", [])
+
+
+def test_a_bad_call_that_mentions_a_timeout_is_no_timeout():
+    bad = Failure("TypeError", "c10d allreduce(): incompatible arguments (timeout: int)", LINE)
+    assert blame((Exit(1.0, failure=bad), ())) == ("exception", [0])

@@ -27,8 +27,9 @@ _AT_ONCE_S = 0.2  # a scheduler or a terminal signals every rank within this
 def rule(case: Case) -> Verdict | None:
     status = case.evidence.status
     failed = [state for state in case.ranks.values() if state.has_failed]
-    dead = [state for state in failed if state.life == "gone"]
-    if not dead or status == 0 or (status is None and max(end_of(s).age for s in dead) < _SETTLE_S):
+    settled = any(state.life == "gone" and end_of(state).age >= _SETTLE_S for state in failed)
+    # A launcher can exit before its ranks have died.
+    if not failed or status == 0 or (status is None and not settled):
         return None
 
     rivals = earliest(failed)
@@ -65,6 +66,8 @@ def _is_a_crash(case: Case, first: RankState, failed: list[RankState]) -> bool:
     if end.status is None:  # it vanished, and may just have called exit from C
         return bool(status or others or case.waits)
     # A program may choose its exit status. That is a crash if it takes the others down.
+    if status and any(state.exit is None for state in case.ranks.values()):
+        return True
     return any(not end_of(state).orderly or end_of(state).failure for state in others)
 
 

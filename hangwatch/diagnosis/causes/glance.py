@@ -41,6 +41,11 @@ def rule(case: Case) -> Verdict | None:
 def why_no_verdict(evidence: Evidence) -> str:
     if any(state.quiet_for < evidence.attached_for for state in evidence.ranks.values()):
         return "no hang was seen: at least one rank is moving"
+    case = Case(evidence)
+    for rank, state in case.living.items():
+        if rank in evidence.dumps and not _has_stack(case, state):
+            gaps = "; ".join(evidence.dumps[rank].gaps)
+            return f"cannot tell whether the job hangs: rank {rank} gave no stack, since {gaps}"
     return (
         "no hang was seen, since at least one rank is at work. But none was seen to leave its "
         "function, and a loop that never ends looks the same from outside"
@@ -76,7 +81,7 @@ def _has_stack(case: Case, state: RankState) -> bool:
 def _idle(case: Case, idle: list[RankState]) -> Verdict:
     blockers = {state.rank: state.activity.blocker for state in idle if state.activity}
     plain = [s for s in idle if _has_stack(case, s) or blockers[s.rank].kind not in _AMBIGUOUS]
-    if not plain and (len(idle) > 1 or _unseen(case)):
+    if not plain and case.evidence.size > 1:
         return _unknown(case, "without stacks, a rank that waits looks like one that is stuck")
     suspects = plain or idle
     # One that wants a lock which another suspect has is only waiting.
