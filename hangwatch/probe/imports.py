@@ -33,7 +33,13 @@ ADAPTERS = {
 }
 
 
+_given_up: set[str] = set()  # a framework has several adapters, and gets one warning
+
+
 def _run(name: str, hook: str, *args: object) -> None:
+    framework = name.partition(".")[0]
+    if framework in _given_up:
+        return
     try:
         adapter = __import__(f"{__package__}.{ADAPTERS[name]}", fromlist=[hook])
         if log.on and hasattr(adapter, hook):
@@ -41,7 +47,7 @@ def _run(name: str, hook: str, *args: object) -> None:
     except Exception as error:
         if is_the_jobs(error):
             raise
-        framework = name.partition(".")[0]
+        _given_up.add(framework)
         version = getattr(sys.modules.get(framework), "__version__", "")
         log.flag(layout.BLIND)
         warn(

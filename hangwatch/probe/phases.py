@@ -26,6 +26,9 @@ DATA, FORWARD, BACKWARD, OPTIMIZER, COMMUNICATION = (
     for name in ("data", "forward", "backward", "optimizer", "communication")
 )
 
+# Most calls are of these, and the name of the module around one says more than "Linear" does.
+_STANDARD_LAYERS = ("torch.nn.modules.", "mxnet.gluon.nn.")
+
 _stepped = False  # and has made no pass since: further optimizers belong to the same step
 # For engines, which do the work after the call has returned.
 forward_passes = 0
@@ -77,25 +80,38 @@ def in_phase(phase: int, original: Function, compiling: Callable[[], bool] = nev
     return look_like(original, wrapper)
 
 
+def _name_of(cls: type, standard_layers: set[type]) -> int:
+    if str(cls.__module__).startswith(_STANDARD_LAYERS):
+        standard_layers.add(cls)
+    return log.intern(cls.__name__)
+
+
 def module_call(original: Function, compiling: Callable[[], bool] = never) -> Function:
     """For the method through which every layer of a model is called, so it has to be quick."""
-    names: dict[str, int] = {}  # not by class: that would keep classes alive
+    names: dict[str, int] = {}  # not by class: that would keep the user's classes alive
+    standard_layers: set[type] = set()
 
     def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         global first_module
         if compiling():
             return original(self, *args, **kwargs)
-        words = log.words
+        words, cls = log.words, type(self)
         outer_module = words[AT_MODULE]
+        if outer_module and cls in standard_layers:
+            try:
+                return original(self, *args, **kwargs)
+            except BaseException as error:
+                hide_frame(error)
+                raise
         outer_phase = -1 if outer_module else _enter(FORWARD)
         in_main_thread = get_ident() == words[AT_MAIN_THREAD]
         if in_main_thread:
-            name = type(self).__name__
-            if name not in names:
-                names[name] = safely(log.intern, name) or 0
-            words[AT_MODULE] = names[name]
+            name = names.get(cls.__name__)
+            if name is None:
+                name = names[cls.__name__] = safely(_name_of, cls, standard_layers) or 0
+            words[AT_MODULE] = name
             if not first_module and words[AT_PHASE] != DATA:
-                first_module = names[name]
+                first_module = name
         try:
             return original(self, *args, **kwargs)
         except BaseException as error:

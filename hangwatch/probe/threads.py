@@ -23,6 +23,8 @@ _HOUSEKEEPING = (
     "sentry_sdk",
     "tensorboard",
     "tensorboardX",
+    "torch._inductor.compile_worker",
+    "torch.utils.data._utils.pin_memory",
     "tqdm",
     "wandb",
 )

@@ -1,7 +1,10 @@
+import os
+from pathlib import Path
+
 import pytest
 
 from tests.frameworks.running import EXAMPLES, PROGRAMS, assert_unharmed, horovodrun
-from tests.harness import blamed, mpirun
+from tests.harness import blamed, mpirun, program
 
 FAULTS = PROGRAMS / "horovod_faults.py"
 
@@ -27,7 +30,9 @@ def test_names_are_compared_within_a_process_set_after_uneven_inputs(jobs):
 
 
 def test_all_ranks_stuck_in_forward_are_found_under_horovodrun(jobs):
-    incident = jobs.run(*horovodrun(2, "mpi"), FAULTS, "all_stick").incident()
+    # horovodrun takes the first mpirun on the path, which may be the demo's MPICH.
+    path = f"{Path(program('mpirun.openmpi')).parent}:{os.environ['PATH']}"
+    incident = jobs.run(*horovodrun(2, "mpi"), FAULTS, "all_stick", env={"PATH": path}).incident()
     assert blamed(incident)[:2] == ("rank-blocked", [0, 1])
     assert "in the forward pass of Encoder" in incident["summary"]
 

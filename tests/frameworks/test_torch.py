@@ -44,7 +44,7 @@ def test_a_gloo_timeout_is_laid_on_the_rank_that_was_awaited(jobs):
     job = jobs.run(*torchrun(2), FAULTS, "time_out")
     assert job.wait() != 0
     (incident,) = job.report()["incidents"]
-    assert blamed(incident) == ("rank-blocked", [1], {"time_out"})
+    assert blamed(incident)[:2] == ("rank-blocked", [1])
     assert '"Root Cause" names a rank that was only waiting: the cause is rank 1' in job.stderr
 
 

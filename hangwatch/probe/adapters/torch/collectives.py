@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # The name that users know; the kind; the position of the input, counting `self`; and whether its
 # size must be the same on all members. Methods that can be matched with each other share a name.
-COLLECTIVES: dict[str, tuple[str, str, int, bool]] = {
+_COLLECTIVES: dict[str, tuple[str, str, int, bool]] = {
     "allreduce": ("all_reduce", "collective", 1, True),
     "allreduce_coalesced": ("all_reduce", "collective", 1, False),
     "broadcast": ("broadcast", "rooted", 1, True),
@@ -38,17 +38,22 @@ for _name, _kind, _methods in (
     ("reduce_scatter", "collective", "reduce_scatter_tensor_coalesced"),
     ("all_to_all", "rooted", "alltoall alltoall_base all_to_all_single"),
 ):
-    COLLECTIVES.update(dict.fromkeys(_methods.split(), (_name, _kind, 2, False)))
+    _COLLECTIVES.update(dict.fromkeys(_methods.split(), (_name, _kind, 2, False)))
 _HAVE_ROOTS = ("broadcast", "reduce", "gather", "scatter")
 
 
 def _input(args: tuple[Any, ...], at: int) -> Any:
     """None for a subclass too, since asking it anything would run the user's code."""
-    found = args[at] if 0 < at < len(args) else None
+    found: Any = args[at] if 0 < at < len(args) else None
     while isinstance(found, (list, tuple)) and found:
         found = found[0]
     torch = sys.modules["torch"]
-    return found if type(found) in (torch.Tensor, torch.nn.Parameter) else None
+    is_plain = type(found) in (torch.Tensor, torch.nn.Parameter)
+    return found if is_plain and found.layout == torch.strided and not found.is_nested else None
+
+
+def _size(tensor: Any) -> tuple[int, int]:
+    return (ANY, 0) if tensor is None else measure(tensor)
 
 
 def _job_rank(group: groups.Group, rank: object) -> int:
@@ -58,10 +63,9 @@ def _job_rank(group: groups.Group, rank: object) -> int:
 
 def _begin(call: Call, site: int, tensor: Any, *details: int) -> int:
     # The call itself can block: NCCL connects its members in the first one.
-    if tensor is None or tensor.is_sparse or tensor.is_nested:
-        return log.begin_async(call.blocking, site, *details)
-    record = log.begin_async(call.blocking, site, *details, *measure(tensor))
-    log.label(record, "", tensor.shape)
+    record = log.begin_async(call.blocking, site, *details)
+    if tensor is not None:
+        log.label(record, "", tensor.shape)
     return record
 
 
@@ -89,8 +93,10 @@ def _collective(original: Function, name: str, kind: str, at: int, must_match: b
         enqueued = group.enter(args[0], True)
         site, seq = site_of(caller), group.seq
         log.words[site + 1] += 1
-        group.calls.append((seq, call.queued, site))
-        record = _begin(call, site, _input(args, at), group.comm.key, seq, root, ANY)
+        tensor = _input(args, at)
+        details = group.comm.key, seq, root, ANY, *_size(tensor)
+        group.calls.append((seq, (call.queued, site, *details)))
+        record = _begin(call, site, tensor, *details)
         return group, args[0], enqueued, True, works.Unfinished(record, call, site)
 
     return around(original, before, _after)
@@ -111,7 +117,8 @@ def _message(original: Function, name: str, kind: str, has_peer: bool = True) ->
         if kind == "send":
             log.words[channel + CHANNEL_SENT] += 1
         site = site_of(caller)
-        record = _begin(call, site, _input(args, 1), group.comm.key, 0, peer, tag)
+        tensor = _input(args, 1)
+        record = _begin(call, site, tensor, group.comm.key, 0, peer, tag, *_size(tensor))
         counter = channel + CHANNEL_RECEIVED if kind == "receive" else 0
         operation = works.Unfinished(record, call, site, counter)
         return group, args[0], group.enter(args[0], False), False, operation
@@ -162,7 +169,7 @@ def install(native: Any) -> None:
         "_start_coalescing": _uncounted(cls._start_coalescing),
         "_end_coalescing": _uncounted(cls._end_coalescing),
     }
-    for method, details in COLLECTIVES.items():
+    for method, details in _COLLECTIVES.items():
         if method in cls.__dict__:  # versions differ in which forms they have
             wrappers[method] = _collective(getattr(cls, method), *details)
     _replace(native.Work, works.wrappers(native.Work))

@@ -25,9 +25,10 @@ class Group:
     def __init__(self, process_group: Any, name: str, comm: Comm, counted: bool) -> None:
         key = id(process_group)
         # A strong reference would keep a destroyed group's threads and sockets.
-        self.process_group = ref(process_group, lambda _: by_id.pop(key, None))
+        self.process_group = ref(process_group, lambda _: by_id.pop(key, self).comm.free())
         self.name, self.comm = name, comm
-        self.calls: deque[tuple[int, int, int]] = deque(maxlen=_REMEMBERED_CALLS)  # seq, id, site
+        # Python's latest collectives: the number of each, and how to log it again as queued.
+        self.calls: deque[tuple[int, tuple[int, ...]]] = deque(maxlen=_REMEMBERED_CALLS)
         self._counted = counted
         self._calls_under_way = 0
         self._offset = -self._enqueued(process_group)

@@ -61,14 +61,14 @@ class Monitor:
         self._not_before = began + _REST_PER_READ * (monotonic() - began)
         site = site_of(sys._current_frames().get(log.words[layout.AT_MAIN_THREAD]))
         if entries:
-            note_unfinished(recorder.unfinished(entries), known, site)
+            _note_unfinished(recorder.unfinished(entries), known, site)
         elif phase == phases.BACKWARD:
             _guess_unfinished(known, site)
         if log.words[layout.AT_MOVED] != moved:
             marks.end_sightings()
 
 
-def note_unfinished(entries: list[recorder.Entry], known: list[groups.Group], site: int) -> None:
+def _note_unfinished(entries: list[recorder.Entry], known: list[groups.Group], site: int) -> None:
     by_name = {group.name: group for group in known}
     for entry in entries[:_MOST_SIGHTINGS]:
         group = by_name.get(entry.group)
@@ -81,8 +81,8 @@ def note_unfinished(entries: list[recorder.Entry], known: list[groups.Group], si
         if _is_in_log(key, seq):
             continue
         call = log.call(entry.name, "collective", "queued", entry.name == "all_reduce")
-        called = next((c[1:] for c in list(group.calls) if c[0] == seq), (call, site))
-        _sight(*called, key, seq, layout.ANY, layout.ANY, entry.nbytes)
+        from_cpp = call, site, key, seq, layout.ANY, layout.ANY, entry.nbytes
+        _sight(*dict(group.calls.copy()).get(seq, from_cpp))
 
 
 def _guess_unfinished(known: list[groups.Group], site: int) -> None:
