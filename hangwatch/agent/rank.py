@@ -14,6 +14,7 @@ from hangwatch.agent.meter import Meter
 from hangwatch.agent.outside import inferred_operation
 from hangwatch.agent.sources import Sources
 from hangwatch.agent.stacks import StackTaker
+from hangwatch.diagnosis import locate
 from hangwatch.model.operation import Operation
 from hangwatch.model.profile import Profile
 from hangwatch.model.ranges import MAX_RANKS
@@ -60,6 +61,7 @@ class RankAgent:
         self._quiet_since = self._sampled_at = self._stack_changed_at = time.monotonic()
         self._tracker: ActivityTracker | None = None
         self._stack: object = None
+        self._sampled_state: RankState | None = None
         self.wants_sample = False
         self._meter = Meter(pid, self.log, self._quiet_since) if self.log else None
         self._profile: Profile | None = None
@@ -197,7 +199,7 @@ class RankAgent:
             due = _FIRST_SAMPLE_S if first else max(_SAMPLE_EVERY_S, min(state.quiet_for / 10, 30))
             self.wants_sample = now - max(self._sampled_at, self._quiet_since) >= due
             if self.wants_sample:
-                self._sampled_at = now
+                self._sampled_at, self._sampled_state = now, state
 
     def sample(self) -> None:
         """See whether the stack moves. This runs beside the heartbeats, not between them."""
@@ -207,6 +209,8 @@ class RankAgent:
             stack = dump.threads[0].frames
             if tracker := self._tracker:
                 tracker.saw_stack(stack, now)
+                if self._sampled_state:
+                    tracker.saw_trail(locate.trail(self._sampled_state, dump))
             if stack != self._stack:
                 self._stack, self._stack_changed_at = stack, now
 
