@@ -15,11 +15,13 @@ from signal import Signals
 from hangwatch.coordinator import control
 from hangwatch.launch import processes
 from hangwatch.launch.helper import Helper
+from hangwatch.launch.witness import Witness
 
 _ENDING = {Signals.SIGTERM, Signals.SIGINT, Signals.SIGHUP}
 # Java and others take SIGQUIT for a request to print their stacks, so it may not be the end.
 _OTHERS = {Signals.SIGQUIT, Signals.SIGUSR1, Signals.SIGUSR2, Signals.SIGALRM, Signals.SIGXCPU}
 _JOB_CONTROL = {Signals.SIGTSTP, Signals.SIGCONT}
+_TYPED = {Signals.SIGINT, Signals.SIGQUIT, Signals.SIGTSTP}
 _SI_KERNEL = 0x80
 
 _SAVE_S = 4.0  # for a bundle, before a signal is passed on; Slurm and Kubernetes allow 30 s
@@ -51,6 +53,7 @@ class Supervisor:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
         processes.adopt_orphans()
         self._job = processes.start_job(command, env, mask)
+        self._witness = Witness()
         threading.Thread(target=self._catch, args=(wanted,), daemon=True).start()
         self._helpers = helpers
         for helper in helpers:
@@ -71,6 +74,7 @@ class Supervisor:
                 self._finish_by = min(self._finish_by, time.monotonic() + 2)
         for helper in helpers:
             helper.kill()
+        self._witness.close()
         return status
 
     def _catch(self, wanted: set[Signals]) -> None:
@@ -106,15 +110,11 @@ class Supervisor:
 
     def _on_signal(self, info: signal.struct_siginfo) -> None:
         number = info.si_signo
-        # The terminal signals the whole group, and a second Ctrl-C would abort mpirun's clean-up.
-        reached_job = info.si_code == _SI_KERNEL and number in (
-            Signals.SIGINT,
-            Signals.SIGQUIT,
-            Signals.SIGTSTP,
-        )
         if number == Signals.SIGCHLD:
             self._reap()
-        elif number in _ENDING and self._status is not None:
+            return
+        reached_job = self._has_reached_job(info)
+        if number in _ENDING and self._status is not None:
             self._finish_by = min(self._finish_by, time.monotonic() + _SAVE_S)
         elif number in _ENDING and not self._ending:
             self._ending = True
@@ -126,6 +126,14 @@ class Supervisor:
             self._pass_on(number)
         if number == Signals.SIGTSTP:
             os.kill(os.getpid(), Signals.SIGSTOP)
+
+    def _has_reached_job(self, info: signal.struct_siginfo) -> bool:
+        # The terminal's signals are known by their origin, even on a host that has no witness.
+        typed = info.si_code == _SI_KERNEL and info.si_signo in _TYPED
+        with suppress(OSError):
+            to_group = self._witness.saw(info.si_signo) or typed
+            return to_group and os.getpgid(self._job) == os.getpgrp()
+        return False
 
     def _release(self) -> None:
         if self._held:
@@ -140,7 +148,7 @@ class Supervisor:
                 processes.signal_all(processes.job_processes(self._spared()), Signals.SIGCONT)
 
     def _spared(self) -> list[int]:
-        return [helper.pid for helper in self._helpers if helper.pid]
+        return [pid for pid in (self._witness.pid, *(h.pid for h in self._helpers)) if pid]
 
     def _sweep(self) -> None:
         self._sweep_at = None

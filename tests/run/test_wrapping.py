@@ -69,6 +69,20 @@ def test_signals_reach_the_job_and_ctrl_c_reaches_it_once(jobs):
     os.close(terminal)
 
 
+def test_a_signal_to_the_whole_group_reaches_the_job_once(jobs):
+    job = jobs.run(python_in("mpich"), jobs.script(SIGNALS))
+    job.await_output("ready")
+    job.await_output("watching")
+    received = job.folder / "received"
+    os.killpg(job.process.pid, signal.SIGINT)
+    wait_until(received.exists)
+    os.killpg(job.process.pid, signal.SIGUSR1)
+    wait_until(lambda: "SIGUSR1" in received.read_text())
+    job.process.terminate()
+    assert job.wait() == 5
+    assert received.read_text().split() == ["SIGINT", "SIGUSR1", "SIGTERM"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "mentions"),
     [
