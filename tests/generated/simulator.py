@@ -1,6 +1,6 @@
 """Plays a program on a virtual clock, as some MPI library might, and keeps what happened.
 
-What the standard leaves open is drawn by lot: whether rooted collectives let members leave early,
+What the standard leaves open is drawn by lot: which members a rooted collective lets leave early,
 and whether a transfer goes on while one of its sides is outside MPI.
 """
 
@@ -26,6 +26,14 @@ from tests.generated.program import (
 )
 
 _CALL_S = 0.001
+# The parent of each place in a tree whose root is 0: flat, a chain, binary, and two binomials.
+_TREES: tuple[Callable[[int], int], ...] = (
+    lambda place: 0,
+    lambda place: place - 1,
+    lambda place: (place - 1) // 2,
+    lambda place: place & (place - 1),
+    lambda place: place - (1 << place.bit_length() - 1),
+)
 Steps = Iterator[float | Callable[[], bool]]  # a time to pass, or a condition to wait for
 
 
@@ -75,7 +83,8 @@ class _Library:
     def __init__(self, program: Program, rng: Random) -> None:
         self.rng, self.now = rng, 0.0
         self.history = History(program, [[] for _ in program.ranks], {})
-        self.synchronises = rng.random() < 0.25
+        lot = rng.random()
+        self.synchronises, self.parent = lot < 0.25, Random(lot).choice(_TREES)
         self.progresses_alone = rng.random() < 0.5
         self.last_inside = [0.0] * program.size  # inf while a rank is inside a call
         self.unmatched: dict[tuple[int, int], list[Act]] = {}  # by communicator and receiver
@@ -191,20 +200,19 @@ class _Library:
         return act.match is not None and self.attends(act.match.rank, act.begin)
 
     def needed_by(self, act: Act) -> list[int]:
-        """Small rooted collectives go along a binary tree, and wait for nobody else."""
+        """A rooted collective goes along a tree. Only large data makes a sender wait."""
         members, call = self.history.program.comms[act.call.comm], act.call
-        name = call.name.lower()
-        if self.synchronises or call.peer == ANY or call.nbytes > SMALL or name == "gather":
+        if self.synchronises or call.peer == ANY:
             return members
         shift = members.index(call.peer)
         tree = members[shift:] + members[:shift]
-        own = tree.index(act.rank) + 1
+        own = tree.index(act.rank)
 
-        def is_above(upper: int, lower: int) -> bool:
-            return lower >> max(0, lower.bit_length() - upper.bit_length()) == upper
+        def path(place: int) -> list[int]:
+            return [place, *path(self.parent(place))] if place else [0]
 
-        return [
-            rank
-            for place, rank in enumerate(tree, 1)
-            if (is_above(own, place) if name == "reduce" else is_above(place, own))
-        ]
+        above, below = path(own), [at for at in range(len(tree)) if own in path(at)]
+        needed = below if call.name in ("Reduce", "Gather", "gather") else above
+        if call.nbytes > SMALL:
+            needed = [*needed, *above[1:2], *(at for at in below if at and self.parent(at) == own)]
+        return [tree[place] for place in needed]

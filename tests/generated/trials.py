@@ -19,7 +19,7 @@ _REAL_FAULTS = (
     "wrong operation", "wrong tag", "skipped send", "skipped receive",
     "block", "stop", "exit", "raise",
 )  # fmt: skip
-_LIBRARIES = 8
+_LIBRARIES = 40
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,86 @@
+"""A crashing rank may write anything anywhere in its flight log. Its agent has to carry on."""
+
+import os
+import struct
+import time
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hangwatch.agent.flightlog import FlightLog
+from hangwatch.agent.proc import stat
+from hangwatch.agent.rank import RankAgent
+from hangwatch.diagnosis import suspect
+from hangwatch.model.evidence import Evidence
+from hangwatch.model.ranges import MAX_RANKS
+from hangwatch.probe import layout
+from hangwatch.probe.log import FlightLog as Writer
+from hangwatch.rpc import codec
+
+COMM = 7
+EDGES = [-(2**63), -1, 0, 1, 2, 255, layout.SITES + 1, layout.STRINGS_SIZE - 5, 2**31, 2**63 - 1]
+WORDS = st.sampled_from(EDGES) | st.integers(-(2**63), 2**63 - 1) | st.integers(0, 400)
+DAMAGE = WORDS.map(struct.Struct("q").pack) | st.binary(min_size=1, max_size=64)
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    writer = Writer()
+    writer.attach(str(tmp_path_factory.mktemp("logs") / "rank.log"))
+    return writer
+
+
+@cache
+def fill(log):
+    """Uses every part of the log. Returns its bytes, and the places that are worth damaging."""
+    site, now = layout.SITES + layout.SITE_WORDS, time.monotonic_ns()
+    for at, values in {
+        layout.AT_MAGIC: [layout.MAGIC, layout.JOINED],
+        layout.AT_SIZE: [2],
+        layout.AT_STARTED: [stat(os.getpid()).started],
+        layout.AT_PHASE: [1],
+        layout.AT_COMMS_USED: [1, 1, 1],
+        layout.THREADS: [1, os.getpid(), layout.USER_THREAD],
+        layout.PHASES + layout.PHASE_WORDS: [log.intern("forward"), 5],
+        site: [log.intern(__file__, 1, "step"), 3],
+        layout.COMMS: [COMM, log.intern("COMM_WORLD"), log.intern("0-1"), 2, 0],
+        layout.CHANNELS: [COMM, 1, 0, 1, 1],
+    }.items():
+        for offset, value in enumerate(values):
+            log.words[at + offset] = value
+    log.end(log.begin(log.call("Allreduce", "collective"), site, COMM, 1, nbytes=8))
+    receive = log.begin_async(log.call("Irecv", "receive", "async"), site, COMM, 0, 1, 0)
+    log.label(receive, "gradients", "2x2")
+    log.awaits(log.begin(log.call("Wait", "wait-all"), site), receive)
+    log.note(layout.NOTE_IDENTITY, "job", "")
+    log.note(layout.NOTE_EXIT, now, 1, __file__, 1, "step")
+    log.note(layout.NOTE_THREAD_FAILURE, now, "KeyError", "x", "Thread-1", __file__, 1, "step")
+    log.note(layout.NOTE_FACTS, "python", "3.11")
+    used = [8 * at for at, word in enumerate(log.words) if word or at < layout.HEADER_WORDS]
+    notes = range(layout.NOTES_BYTES, layout.STRINGS_BYTES, layout.NOTE_SIZE)
+    records = range(8 * layout.RING, 8 * (layout.RING + 3 * layout.RECORD_WORDS), 8)
+    return bytes(log.memory), sorted({*used, *notes, *records})
+
+
+@settings(max_examples=250)
+@given(data=st.data(), in_full=st.booleans())
+def test_a_damaged_log_still_gives_a_heartbeat_that_can_be_diagnosed(log, data, in_full):
+    original, places = fill(log)
+    log.memory[:] = original
+    agent = RankAgent(os.getpid(), "node", FlightLog(Path(log.path)))
+    try:
+        agent.state()
+        for place, damage in data.draw(st.lists(st.tuples(st.sampled_from(places), DAMAGE))):
+            log.memory[place : place + len(damage)] = damage
+        agent.facts()
+        state = codec.decode_state(codec.encode(agent.state(in_full=in_full)))
+    finally:
+        agent.death.close()
+    # The coordinator refuses any other, and the whole host's heartbeat with it.
+    assert 0 <= state.rank < max(state.size, 1) <= MAX_RANKS
+    state.quiet_for += 3600
+    verdict = suspect(Evidence(max(state.size, 1), {state.rank: state}))
+    assert verdict is None or verdict.summary

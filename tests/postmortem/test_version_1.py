@@ -1,0 +1,60 @@
+"""version-1.zip is a real bundle of three MPICH ranks. Never make it again: users keep theirs."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from hangwatch.bundle import format
+from hangwatch.bundle.read import read_bundle
+from hangwatch.diagnosis import diagnose
+from hangwatch.model.evidence import Evidence
+from hangwatch.report.formats import FORMATS
+from tests.harness import hangwatch
+
+BUNDLE = Path(__file__).with_name("version-1.zip")
+
+
+def lost(stored, read):
+    """The paths of all in `stored` that `read` does not have."""
+    if isinstance(read, msgspec.Struct):
+        read = msgspec.structs.asdict(read)
+    if isinstance(stored, dict):
+        read = {str(key): value for key, value in read.items()}
+        missing = [f"/{key}" for key in stored.keys() - read.keys()]
+        kept = stored.keys() & read.keys()
+        return missing + [f"/{key}{path}" for key in kept for path in lost(stored[key], read[key])]
+    if isinstance(stored, list):
+        return [path for pair in zip(stored, read, strict=True) for path in lost(*pair)]
+    return [] if stored == read else [""]
+
+
+@pytest.mark.parametrize(
+    ("member", "kind"),
+    [
+        (format.MANIFEST, format.Manifest),
+        (format.EVIDENCE, Evidence),
+        (format.STACKS, format.Stacks),
+    ],
+)
+def test_every_stored_field_is_still_read(member, kind):
+    data = zipfile.Path(BUNDLE, member).read_bytes()
+    assert lost(json.loads(data), msgspec.json.decode(data, type=kind)) == []
+
+
+def test_its_evidence_still_gives_the_verdict():
+    verdict = diagnose(read_bundle(BUNDLE).evidence)
+    (culprit,) = verdict.culprits
+    assert (verdict.cause, culprit.rank, culprit.frame.function) == (
+        "rank-blocked",
+        1,
+        "load_batch",
+    )
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_it_opens_in_every_format(name):
+    done = hangwatch("report", BUNDLE, "--format", name)
+    assert done.returncode == 0 and "load_batch" in done.stdout
