@@ -32,7 +32,7 @@ class Figure:
 
     def __str__(self) -> str:
         digits = 0 if abs(self.value) >= 1000 or isinstance(self.value, int) else 2
-        line = f"  {self.what:<58}{self.value:>10,.{digits}f} {self.unit:<6}"
+        line = f"  {self.what:<58}{self.value:>10,.{digits}f} {self.unit:<7}"
         for words, bound in (("at most", self.at_most), ("at least", self.at_least)):
             if bound is not None:
                 line += f"{f'{words} {bound:,g}':<17}{'holds' if self.holds else 'MISSED'}  "

@@ -14,7 +14,7 @@ from tests.harness import python_in
 
 _RANK = """
 from mpi4py import MPI
-import sys, time
+import time
 cpu, memory = time.process_time(), open("/proc/self/status").read().split("VmRSS:")[1].split()[0]
 print(1000 * cpu, 1024 * int(memory), int(hasattr(MPI.Comm.Barrier, "__wrapped__")))
 """
@@ -30,7 +30,7 @@ def _start(env: Mapping[str, str], probed: bool) -> tuple[float, float]:
 def measure(options: Options) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory(dir="/dev/shm") as logs:
         env = watched(os.environ, Settings("benchmark", logs, []))
-        _start(env, probed=True)  # compiles the probe
+        _start({**env, "PYTHONDONTWRITEBYTECODE": ""}, probed=True)  # compiles it, as pip would
         pairs = [(_start(os.environ, False), _start(env, True)) for _ in range(options.share(30))]
     added = [probed[0] - bare[0] for bare, probed in pairs]
     yield Figure("CPU time added to start-up", mean(added), "ms", at_most=30, note=interval(added))

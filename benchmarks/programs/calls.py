@@ -2,40 +2,65 @@
 
 import json
 import time
-import timeit
 from collections.abc import Callable
-from types import MethodType
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
-# Each statement, and how many calls it makes.
-STATEMENTS = {
-    "Allreduce": ("Allreduce(a, b)", 1),
-    "Bcast": ("Bcast(a, 0)", 1),
-    "Send and Recv": ("Send(a, 0); Recv(b, 0)", 2),
-    "Irecv, Isend and Waitall": ("Waitall([Irecv(b, 0), Isend(a, 0)])", 3),
+CALLS, TURNS = 1200, 31
+a, b = np.ones(1), np.ones(1)
+
+
+# Written out, since the probe would take timeit's code for a library's and look past it.
+def allreduce(mpi: Any) -> None:
+    for _ in range(CALLS):
+        mpi.Allreduce(a, b)
+
+
+def bcast(mpi: Any) -> None:
+    for _ in range(CALLS):
+        mpi.Bcast(a, 0)
+
+
+def blocking(mpi: Any) -> None:
+    for _ in range(CALLS // 2):
+        mpi.Send(a, 0)
+        mpi.Recv(b, 0)
+
+
+def requests(mpi: Any) -> None:
+    for _ in range(CALLS // 3):
+        mpi.Waitall([mpi.Irecv(b, 0), mpi.Isend(a, 0)])
+
+
+LOOPS = {
+    "Allreduce": allreduce,
+    "Bcast": bcast,
+    "Send and Recv": blocking,
+    "Irecv, Isend and Waitall": requests,
 }
-REPEATS, TURNS = 2000, 41
 
 
-def names(choose: Callable[[Any], Any]) -> dict[str, Any]:
+def methods(choose: Callable[[Any], Any]) -> SimpleNamespace:
     owners = dict.fromkeys(("Allreduce", "Bcast", "Send", "Recv", "Isend", "Irecv"), MPI.COMM_SELF)
-    methods = {name: getattr(owner, name) for name, owner in owners.items()}
-    methods["Waitall"] = MPI.Request.Waitall
-    found = {name: MethodType(choose(m.__func__), m.__self__) for name, m in methods.items()}
-    return {**found, "a": np.ones(1), "b": np.ones(1)}
+    found = {name: getattr(owner, name) for name, owner in owners.items()}
+    found["Waitall"] = MPI.Request.Waitall
+    return SimpleNamespace(
+        **{name: MethodType(choose(each.__func__), each.__self__) for name, each in found.items()}
+    )
 
 
-def main() -> None:
-    sides = names(lambda wrapper: wrapper.__wrapped__), names(lambda wrapper: wrapper)
-    found: dict[str, list[list[float]]] = {name: [] for name in STATEMENTS}
-    for _ in range(TURNS):
-        for name, (statement, calls) in STATEMENTS.items():
-            timers = [timeit.Timer(statement, timer=time.thread_time, globals=s) for s in sides]
-            found[name].append([1e9 * timer.timeit(REPEATS) / REPEATS / calls for timer in timers])
-    print(json.dumps(found))
+def nanoseconds(loop: Callable[[Any], None], mpi: SimpleNamespace) -> float:
+    began = time.thread_time_ns()
+    loop(mpi)
+    return (time.thread_time_ns() - began) / CALLS
 
 
-main()
+sides = methods(lambda wrapper: wrapper.__wrapped__), methods(lambda wrapper: wrapper)
+turns: dict[str, list[list[float]]] = {name: [] for name in LOOPS}
+for _ in range(TURNS):
+    for name, loop in LOOPS.items():
+        turns[name].append([nanoseconds(loop, side) for side in sides])
+print(json.dumps(turns))
