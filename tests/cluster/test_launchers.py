@@ -25,6 +25,11 @@ def assert_no_command_line_shows(secret, network):
     assert not [process for host in network.hosts for process in host.processes(secret)]
 
 
+def uninstall(host):
+    for folder in (ROOT / "hangwatch", sys.prefix):
+        host.run("mount", "-t", "tmpfs", "tmpfs", folder)
+
+
 def torchrun(node_rank):
     nodes = ["--nnodes=2", f"--node-rank={node_rank}", "--nproc-per-node=2"]
     return [tool("torch", "torchrun"), *nodes, "--master-addr=node1", TRAIN, "gloo"]
@@ -91,11 +96,9 @@ def test_one_run_a_node_joins_into_one_job_and_all_end_together(network, job):
     assert_nothing_is_left(network)
 
 
-@true_names
 def test_ranks_that_hangwatch_does_not_see_are_not_blamed(network, job):
-    env = {"GLOO_SOCKET_IFNAME": "fabric"}
-    network.node2.start(*torchrun(1), env=env)
-    job.run(network.node1, "--timeout=2", command=torchrun(0), env=env)
+    uninstall(network.node2)
+    job.run(network.head, "--timeout=10", command=open_mpi())
     job.says("seeing 2 of 4 ranks")
     job.advances()
     job.block(2)
@@ -115,7 +118,7 @@ def test_agents_on_other_hosts_connect_by_tls(network, job):
 
 
 def test_a_host_without_hangwatch_runs_its_ranks_unharmed(network, job):
-    network.node2.run("mount", "-t", "tmpfs", "tmpfs", ROOT / "hangwatch")
+    uninstall(network.node2)
     job.run(network.head, "--kill-after=0", command=open_mpi())
     job.says("seeing 2 of 4 ranks")
     assert job.finish() == 0
@@ -126,7 +129,7 @@ def test_doctor_checks_each_compute_host_and_names_the_one_that_fails(network):
     doctor = [*HANGWATCH, "doctor", "--", "mpirun", "--allow-run-as-root", "-H", "node1,node2"]
     healthy = network.head.run(*doctor).stdout
     assert [host in healthy for host in ("node1", "node2")] == [True, True]
-    network.node2.run("mount", "-t", "tmpfs", "tmpfs", sys.prefix)
+    uninstall(network.node2)
     broken = network.head.run(*doctor, check=False)
     assert broken.returncode == 1
     assert "install it at that path" in broken.stdout.partition("node2")[2]

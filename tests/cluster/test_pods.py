@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from tests.harness import ENVIRONMENTS, ROOT, lacking
+from tests.harness import ENVIRONMENTS, ROOT
 
 from .rig.jobs import culprits, ranks_with_stacks
 from .rig.node import IMAGES, start_node
-from .rig.operator import Operator
+from .rig.operator import Operator, crd_without_schema
 from .rig.pods import Cluster, Namespace, run_here
 from .rig.sandbox import Sandbox, until
 
@@ -35,11 +35,11 @@ def cluster(tmp_path_factory):
 
 
 def with_crd(cluster):
-    if not cluster.has_crd() and (crd := os.environ.get("MPIJOB_CRD")):
-        cluster.kubectl("apply", "--server-side", "-f-", stdin=Path(crd).read_text())
-        until(cluster.has_crd, "the CRD to be served")
     if not cluster.has_crd():
-        lacking("MPIJOB_CRD, the path of kubeflow/mpi-operator's CRD,")
+        real = os.environ.get("MPIJOB_CRD")
+        crd = Path(real).read_text() if real else json.dumps(crd_without_schema())
+        cluster.kubectl("apply", "--server-side", "-f-", stdin=crd)
+        until(cluster.has_crd, "the CRD to be served")
     return cluster
 
 

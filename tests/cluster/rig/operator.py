@@ -9,6 +9,24 @@ SSH_PATIENCE = "-o ConnectionAttempts=10"
 HOSTFILE = "/etc/mpi/hostfile"
 
 
+def crd_without_schema():
+    """Stores any MPIJob. The pods that are made of it are still validated."""
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    version = {"name": "v2beta1", "served": True, "storage": True}
+    spec = {
+        "group": "kubeflow.org",
+        "scope": "Namespaced",
+        "names": {"kind": "MPIJob", "plural": "mpijobs"},
+        "versions": [{**version, "schema": {"openAPIV3Schema": anything}}],
+    }
+    return _object(
+        "CustomResourceDefinition",
+        "mpijobs.kubeflow.org",
+        apiVersion="apiextensions.k8s.io/v1",
+        spec=spec,
+    )
+
+
 def launcher_variables(spec):
     if spec.get("mpiImplementation") == "MPICH":
         return {"HYDRA_HOST_FILE": HOSTFILE, "HYDRA_LAUNCH_EXTRA_ARGS": SSH_PATIENCE}
