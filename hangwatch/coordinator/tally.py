@@ -7,13 +7,16 @@ from datetime import datetime, timezone
 from msgspec.structs import replace
 
 from hangwatch.coordinator.world import World
+from hangwatch.diagnosis import words
 from hangwatch.diagnosis.patience import has_progressed
 from hangwatch.diagnosis.slow.timeline import Timeline
+from hangwatch.model.rank import RankState
 from hangwatch.model.run import TIME_FORMAT, Run
 from hangwatch.terminal import say
 
 _STRAGGLERS_S = 5.0  # before saying that not all ranks have been seen
 _SOLO_S = 2.0  # a lone Python may yet turn out to be a launcher
+_NO_PROBE_S = 10.0  # a rank's script may do other things before it starts Python
 
 
 class Tally:
@@ -28,6 +31,7 @@ class Tally:
         self._first_seen: float | None = None
         self._said = ""
         self._announced_size = 0
+        self._probes_checked = False
 
     @property
     def seconds(self) -> float:
@@ -74,8 +78,21 @@ class Tally:
             elif seen < world.size and waited >= _STRAGGLERS_S and not self._said:
                 self._said = "seeing"
                 say(f"seeing {seen:,} of {world.size:,} ranks, {where}")
+        if not self._probes_checked and not at_once and waited >= _NO_PROBE_S:
+            self._probes_checked = True
+            _say_who_has_no_probe(states)
         if self._said:
             for warning in {w for each in worlds for s in each.states.values() for w in s.warnings}:
                 if warning not in self._warnings:
                     self._warnings[warning] = None
                     say(warning)
+
+
+def _say_who_has_no_probe(states: Iterable[RankState]) -> None:
+    # One whose probe has turned itself off says why in a warning of its own.
+    if ranks := [s.rank for s in states if not (s.probed or s.warnings or s.life == "gone")]:
+        say(
+            f"{words.verb(ranks, 'has', 'have')} no probe so far, so hangs there take longer to "
+            "find. It needs Python 3.8 or later, without -I, -E or -S; if a script replaces "
+            "PYTHONPATH, install hangwatch in the job's Python"
+        )

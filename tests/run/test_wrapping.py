@@ -159,3 +159,11 @@ def test_a_run_leaves_its_summary_and_nothing_else(jobs):
     assert job.processes() == []
     listing = subprocess.run(["ls", "/dev/shm"], capture_output=True, text=True).stdout
     assert job.stdout.split()[-1] not in listing
+
+
+def test_ranks_that_have_no_probe_are_named(jobs):
+    launcher, *_, python = mpirun(1)
+    script = jobs.script("import time\nwhile True: time.sleep(0.1)")
+    job = jobs.run(launcher, "-n", "1", python, script, ":", "-n", "1", python, "-I", script)
+    job.await_output("no probe")
+    assert "rank 1 has no probe so far" in job.stderr
