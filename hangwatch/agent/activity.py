@@ -1,13 +1,13 @@
 """Tells whether a rank that records nothing is working, by following it from beat to beat."""
 
 from collections import Counter, deque
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from hangwatch.agent import proc
 from hangwatch.agent.blockers import blocker_of
 from hangwatch.model.rank import Activity
-from hangwatch.model.stack import Blocker, Thread
+from hangwatch.model.stack import Blocker, Frame, Thread
 
 _WINDOW_S = 0.9  # over less, one wake-up of a housekeeping thread looks like work
 _WORKING_CORES = 0.08  # loggers and monitors stay below 0.05
@@ -61,7 +61,7 @@ class ActivityTracker:
 
     def __init__(self, pid: int, began: float) -> None:
         self._pid, self._began = pid, began
-        self._worked = self._changed = began
+        self._worked = self._changed = self._went_on = began
         self._looked: float | None = None
         self._processes: dict[int, _Usage] = {}
         self._threads: dict[int, _Usage] = {}
@@ -71,13 +71,18 @@ class ActivityTracker:
         self._could_wake = self._woke = False
         # What the awaited worker was blocked on in the latest samples; None if there was no worker.
         self._workers: deque[Blocker | None] = deque(maxlen=2)
-        self._stacks: set[Hashable] = set()
+        self._stacks: set[tuple[Frame, ...]] = set()
+        self._functions: set[tuple[str, ...]] = set()
         self._latest = Activity(Blocker("unknown"), may_wake=True)
 
-    def saw_stack(self, stack: Hashable, now: float) -> None:
+    def saw_stack(self, stack: tuple[Frame, ...], now: float) -> None:
+        functions = tuple(frame.function for frame in stack if frame.is_users)
         if self._stacks and stack not in self._stacks and self._latest.cpu >= _WORKING_CORES:
             self._changed = now
+            if functions not in self._functions:
+                self._went_on = now
         self._stacks.add(stack)
+        self._functions.add(functions)
 
     def saw_trail(self, trail: Sequence[Thread]) -> None:
         """The main thread, then each thread or child that the one before waits for."""
@@ -91,6 +96,7 @@ class ActivityTracker:
         # What has not been measured yet is not claimed as idle.
         latest.idle_for = max(0.0, self._looked - self._worked)
         latest.frozen_for = max(0.0, self._looked - self._changed)
+        latest.stayed_for = max(0.0, self._looked - self._went_on)
         return latest
 
     def _measure(self, now: float, crew: Crew) -> None:
@@ -131,7 +137,7 @@ class ActivityTracker:
                 or self._moved_data(activity, own_bytes, keeps_waking, crew)
                 or self._is_downloading(helpers, schedules, span)
             ):
-                self._worked = self._changed = now
+                self._worked = self._changed = self._went_on = now
             elif activity.cpu >= _WORKING_CORES or self._starved(schedules, span, crew):
                 self._worked = now
             for tid, schedule in schedules.items():

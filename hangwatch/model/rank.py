@@ -33,6 +33,7 @@ class Activity(Record):
     network_rate: float = 0.0  # of the whole host
     idle_for: float = 0.0  # since the last sign of work, CPU included
     frozen_for: float = 0.0  # since data moved, memory grew, or the stack was somewhere new
+    stayed_for: float = 0.0  # the same, counting only a new function of the user's, and no new line
     may_wake: bool = False  # what it waits on can end by itself: a sleep, a socket, a flush
 
 

@@ -123,3 +123,12 @@ def test_a_rank_that_computes_and_tests_a_request_now_and_then_is_given_minutes(
 def test_a_working_rank_gets_a_quiet_word():
     notice = waiting_notice(evidence_of(*awaited(writing)(30)))
     assert notice == "waiting 30 s for rank 1, which is writing 40 MB/s"
+
+
+def test_in_a_hurry_a_loop_is_blamed_before_all_its_lines_have_been_seen():
+    def blamed_at_sigterm(stayed_for):
+        activity = Activity(SPINNING, cpu=1, frozen_for=1, stayed_for=stayed_for)
+        return blame(*awaited(lambda _: activity)(20), hurried=True)
+
+    assert blamed_at_sigterm(stayed_for=20) == ("rank-spinning", [1])
+    assert blamed_at_sigterm(stayed_for=1) == ("unknown", [])

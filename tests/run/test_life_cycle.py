@@ -33,7 +33,10 @@ SPINS = """
 from mpi4py import MPI
 def search():
     while True:
-        pass
+        a = sum(range(100))
+        b = sum(range(100))
+        c = sum(range(100))
+        d = sum(range(100))
 MPI.COMM_WORLD.Barrier()
 if MPI.COMM_WORLD.rank:
     print("spinning", flush=True)

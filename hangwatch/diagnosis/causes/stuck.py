@@ -72,9 +72,11 @@ def _cause(case: Case, state: RankState) -> Cause:
         return "rank-blocked"
     # Under the user's own limit a rank is stalled, busy or not. Otherwise work is no fault.
     limited = not case.evidence.hurried and patience.fixed_limit(case, state) is not None
-    if activity and activity.frozen_for < case.quiet(state) / 3 and not limited:
-        return "unknown"
-    return "rank-spinning"
+    if activity is None or limited:
+        return "rank-spinning"
+    # In a hurry there has been no time to see every line of a loop, so only functions count.
+    still = max(activity.frozen_for, activity.stayed_for if case.evidence.hurried else 0.0)
+    return "rank-spinning" if still >= case.quiet(state) / 3 else "unknown"
 
 
 def _has_just_paused(case: Case, state: RankState) -> bool:
