@@ -18,7 +18,7 @@ from hangwatch.model.plan import Plan, Policy
 from hangwatch.model.rank import RankState
 from hangwatch.model.run import Bundle, Incident, Run
 from hangwatch.model.verdict import Verdict
-from hangwatch.redact import redact_command, redact_text
+from hangwatch.redact import redact_command, redact_source, redact_text, secrets_in
 from tests.harness import HANGWATCH, hangwatch, lacking, mpirun, program
 from tests.postmortem.support import attach, mpi_script, need_root, pids_of, release, report
 
@@ -81,16 +81,51 @@ def test_no_planted_secret_is_kept(jobs, tmp_path, command):
         ["https://store/data?sig=hunter2&v=1"],
         ["-H", "Authorization: Bearer hunter2hunter2"],
         ["-H", "X-Api-Key: hunter2"],
+        ["-H", "Authorization: Token hunter2hunter2"],
+        ["--opts", "WANDB.api_key", "hunter2"],
+        ["--db", "postgres://me:a/hunter2@db/runs", "redis://:a@hunter2@cache"],
+        ["--storage", "AccountName=a;AccountKey=hunter2;"],
+        ["--notify", "https://hooks.slack.com/services/T0/B0/hunter2"],
+        ["--cookie", "hunter2"],
+        ["sh", "-c", "wandb login hunter2hunter2; curl -u me:hunter2 store"],
+        ["sh", "-c", r'train --config "{\"token\": \"hunter2\"}"'],
     ],
 )
 def test_secrets_in_arguments_are_hidden(words):
     assert "hunter2" not in " ".join(redact_command(words))
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        'os.environ["API_KEY"] = "hunter2"',
+        'api_key: str = f"hunter2"',
+        'login(os.getenv("HUB_TOKEN", "hunter2"))',
+        'get(url, auth=("me", "hunter2"))',
+        'get("https://store/data?token=hunter2")',
+        'os.system("fetch --password hunter2")',
+    ],
+)
+def test_secrets_in_source_lines_are_hidden(line):
+    assert "hunter2" not in redact_source(line)
+
+
+@pytest.mark.parametrize(
+    "message",
+    ["Invalid API key: hunter2hunter2", "bad token 'hunter2hunter2'", "PRIVATE KEY-----\nhunter2"],
+)
+def test_secrets_in_messages_are_hidden(message):
+    assert "hunter2" not in redact_text(message)
+
+
 def test_words_that_only_resemble_secrets_are_kept():
     words = ("--tokenizer", "gpt2", "--max-tokens", "512", "--author", "me", "-x", "HF_TOKEN", "a")
     assert redact_command(words) == words
-    assert redact_text("KeyError: 'label'") == "KeyError: 'label'"
+    words = ("--label-key", "input_ids", "--eos-token", "</s>", "--num-key-value-heads", "8")
+    assert redact_command(words) == words and not secrets_in({}, words)
+    for message in ("KeyError: 'label'", "missing key layer1.0.conv1.weight at http://a:80/b@c"):
+        assert redact_text(message) == message
+    assert redact_source("sorted(rows, key=len)") == "sorted(rows, key=len)"
 
 
 def test_a_bundle_is_read_elsewhere_and_its_names_stay_text(jobs, tmp_path):
