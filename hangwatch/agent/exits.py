@@ -7,6 +7,7 @@ from hangwatch.agent.death import DeathWatch
 from hangwatch.agent.flightlog import FlightLog, frames_of, number
 from hangwatch.agent.sources import Sources
 from hangwatch.model.rank import Exit, Failure
+from hangwatch.model.stack import Frame
 from hangwatch.probe import layout
 from hangwatch.redact import redact_text
 
@@ -14,14 +15,32 @@ _WORKER_KILLED = re.compile(
     "killed by signal: Killed|exited unexpectedly|BrokenProcessPool|SIGKILL"
 )
 _NOTICED_WITHIN_S = 10.0  # a DataLoader looks at its workers every 5 s
+_FROM_A_WORKER = re.compile(r"^Original .*Traceback \(most recent call last\):$", re.MULTILINE)
+_TRACEBACK_LINE = re.compile(
+    r'^  File "(.*)", line (\d{1,9}), in (.*)\n(?:  (?!File ").*\n)*', re.MULTILINE
+)
 
 
 def failure_in(fields: list[str], sources: Sources) -> Failure | None:
     if len(fields) < 4:
         return None
     _, kind, message, thread, *frames = fields
-    message = redact_text(message, sources.secrets)
-    return Failure(kind, message, sources.annotate(frames_of(frames)), thread)
+    message, in_worker = _unwrapped(kind, message)
+    stack = sources.annotate(in_worker + frames_of(frames))
+    return Failure(kind, redact_text(message, sources.secrets), stack, thread)
+
+
+def _unwrapped(kind: str, message: str) -> tuple[str, tuple[Frame, ...]]:
+    """Loaders and pools raise a worker's exception again, with its traceback as the message."""
+    last = message.rpartition("Traceback (most recent call last):")[2]
+    lines = list(_TRACEBACK_LINE.finditer(last)) if _FROM_A_WORKER.search(message) else []
+    if not lines:
+        return message.strip(), ()
+    name, _, said = last[lines[-1].end() :].strip().partition(": ")
+    if name.rpartition(".")[2] != kind:  # it could not be raised again as its own type
+        said = f"{name}: {said}"
+    frames = tuple(Frame(line[3], line[1], int(line[2])) for line in reversed(lines))
+    return f"{said} (in a worker process)".lstrip(), frames
 
 
 def exit_of(
@@ -38,16 +57,17 @@ def exit_of(
         if exited := log.words[layout.AT_EXITED]:
             end.orderly = True
             times.append(exited / 1e9)
-        fields = log.note(layout.NOTE_FAILURE)
-        if failure := failure_in(fields, sources):
-            end.failure = failure
-            times.append(number(fields[0]) / 1e9)
-        fields = log.note(layout.NOTE_EXIT)
+        raised, fields = log.note(layout.NOTE_FAILURE), log.note(layout.NOTE_EXIT)
         # An exit call that other work followed was caught. But MPICH's Abort can return, and the
         # rank then works on, after its recorded end, until the launcher kills it.
         if len(fields) > 1 and not number(fields[0]) / 1e9 < last_call < (exited / 1e9 or now):
             end.frames = sources.annotate(frames_of(fields[2:]))
             end.status = number(fields[1]) if end.status is None else end.status
+        # The reason for an exit call bears that call's time, and counts only if the call does.
+        if raised[:1] != fields[:1] or (end.frames and end.status):
+            end.failure = failure_in(raised, sources)
+        if end.failure:
+            times.append(number(raised[0]) / 1e9)
         if death.died_at is not None:
             signal, frames = faulthandler_output.fatal_signal(log.path)
             if signal:
@@ -55,9 +75,9 @@ def exit_of(
                 end.signal, end.frames = signal, sources.annotate(frames)
     if not times:
         return None
+    if death.died_at is not None and end.signal and not (end.failure or end.status):
+        times = [death.died_at]  # it may have waited long in MPI_Finalize for the rank that failed
     end.age = max(0.0, now - min(times))
-    if death.is_timed or min(times) != death.died_at:
-        end.at = min(times)
     if death.is_timed or min(times) != death.died_at:
         end.at = min(times)
     killed = death.out_of_memory and end.signal in ("", "SIGKILL") and not end.orderly

@@ -56,6 +56,28 @@ def is_teardown(state: RankState) -> bool:
     return end.failure.type == "KeyboardInterrupt" if end.failure else end.signal in TEARDOWN
 
 
+def chose_its_status(state: RankState) -> bool:
+    """It called exit, with a number or a message, and not because of an exception."""
+    end = end_of(state)
+    if end.failure:
+        return end.failure.type == "SystemExit"
+    return end.status is not None and not end.signal and not end.out_of_memory
+
+
+def only_left(state: RankState) -> bool:
+    """Its program ended with a status that nobody saw, as after `raise SystemExit(1)`."""
+    end = state.exit
+    return end is not None and end.orderly and was_ended(state)
+
+
+def was_ended(state: RankState) -> bool:
+    """As a launcher ends the survivors."""
+    end = end_of(state)
+    if end.failure or end.status is not None or end.out_of_memory:
+        return False
+    return end.signal in ("", "SIGKILL", *TEARDOWN)
+
+
 def last_operation(state: RankState) -> Operation | None:
     """The one that was under way when the rank died, or that raised."""
     under_way = [o for o in state.pending if o.kind != "finalize"]

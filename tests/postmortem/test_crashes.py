@@ -19,6 +19,8 @@ DEATHS = {
     "exception": ("raise KeyError('no such column')", "exception", "no such column"),
     "mpi-abort": ("comm.Abort(7)", "exception", "status 7"),
     "exit": ("os._exit(3)", "exception", "status 3"),
+    "builtin-exit": ("exit(3)", "exception", "status 3"),
+    "exit-with-a-message": ("sys.exit('loss is NaN')", "exception", "loss is NaN"),
 }
 USUAL = ["segfault", "kill", "exception"]
 ONE_RANK = """
@@ -30,6 +32,7 @@ ONE_RANK = """
             sys.stdin.readline()
         average()
         if rank == 1:
+            time.sleep(0.2)  # the others go on until they need this rank
             trouble()
         while True:
             average()
@@ -64,6 +67,110 @@ def test_the_mpi_rank_that_started_it_is_blamed(jobs, mpi, death):
     incident = crash_of(job)
     assert_blamed(incident, death, rank=1)
     assert all("Allreduce" in " ".join(rank["last_operations"]) for rank in incident["ranks"])
+
+
+def test_a_rank_that_raises_system_exit_is_blamed(jobs):
+    script = mpi_script(jobs, ONE_RANK.format("raise SystemExit(3)"))
+    job = jobs.run(*mpirun(2), "-m", "mpi4py", script)
+    release(job, ranks=2)
+    assert blamed(crash_of(job))[:2] == ("exception", [1])
+
+
+@pytest.mark.parametrize("death", ["abort", "kill"])
+def test_a_rank_that_had_finished_is_not_blamed_for_the_last_ones_crash(jobs, death):
+    source = f"""
+        def trouble():
+            {DEATHS[death][0]}
+
+        def then(rank):
+            if rank == 0:
+                sys.stdin.readline()
+                time.sleep(0.5)
+                trouble()
+    """
+    job = jobs.run(*mpirun(2, "torch"), mpi_script(jobs, source))
+    release(job, ranks=2)
+    assert_blamed(crash_of(job), death, rank=0)
+
+
+SPAWNED = """
+    import multiprocessing, os, sys, torch, torch.distributed as dist
+    def trouble():
+        raise KeyError("no such column")
+    def train(rank):
+        store = "file://" + os.path.abspath("store")
+        dist.init_process_group("gloo", store, rank=rank, world_size=2)
+        for step in range(9):
+            if step == 5 and rank == 1:
+                trouble()
+            dist.all_reduce(torch.ones(4))
+    if __name__ == "__main__" and sys.argv[1] == "torch":
+        torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")
+    elif __name__ == "__main__":
+        spawn = multiprocessing.get_context("spawn")
+        ranks = [spawn.Process(target=train, args=[rank]) for rank in (0, 1)]
+        [rank.start() for rank in ranks]
+        sys.exit(max(rank.join() or rank.exitcode for rank in ranks))
+"""
+
+
+@pytest.mark.parametrize("starter", ["torch", "multiprocessing"])
+def test_an_exception_is_named_though_what_started_the_rank_catches_it(jobs, starter):
+    job = jobs.run(python_in("torch"), jobs.script(SPAWNED), starter)
+    assert_blamed(crash_of(job), "exception", rank=1)
+
+
+WORKERS = {
+    "loader": "list(DataLoader(Rows(), num_workers=1, multiprocessing_context='fork'))",
+    "pool": "multiprocessing.get_context('fork').Pool(1).map(trouble, [0])",
+    "executor": "concurrent.futures.ProcessPoolExecutor(1).submit(trouble).result()",
+}
+
+
+@pytest.mark.parametrize("worker", WORKERS)
+def test_a_workers_exception_is_placed_where_the_worker_raised_it(jobs, worker):
+    source = f"""
+        import concurrent.futures, multiprocessing
+        {"from torch.utils.data import DataLoader" * (worker == "loader")}
+        def trouble(*_):
+            try:
+                int("x" * 5000)
+            except ValueError as error:
+                raise OSError("image is truncated") from error
+        class Rows:
+            __getitem__, __len__ = trouble, lambda _: 1
+        {WORKERS[worker]}
+    """
+    incident = crash_of(jobs.run(python_in("torch"), jobs.script(source)))
+    assert blamed(incident) == ("exception", [0], {"trouble"})
+    assert "raised OSError: image is truncated (in a worker process)" in incident["summary"]
+    assert incident["culprits"][0]["phase"] == ("data" if worker == "loader" else None)
+
+
+def test_an_exit_in_a_handler_names_the_exception(jobs):
+    source = """
+        import sys
+        def trouble():
+            raise KeyError("no such column")
+        try:
+            trouble()
+        except KeyError:
+            sys.exit(1)
+    """
+    assert_blamed(crash_of(jobs.run(sys.executable, jobs.script(source))), "exception", rank=0)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import sys; sys.exit('usage: train.py DATA')",
+        "import argparse\np = argparse.ArgumentParser()\n"
+        "p.add_argument('n', type=int)\np.parse_args(['x'])",
+    ],
+)
+def test_a_program_that_declines_to_start_has_not_crashed(jobs, source):
+    job = jobs.run(sys.executable, jobs.script(source))
+    assert job.wait() != 0 and job.report()["incidents"] == []
 
 
 @pytest.mark.parametrize("death", USUAL)

@@ -10,7 +10,7 @@ WAITING = (Operation(1, "Allreduce", "collective"),)
 LINE = (Frame("step", "/app/train.py", 3),)
 
 
-def blame(*ends, hosts=None):
+def blame(*ends, hosts=None, status=9):
     """Each end is an Exit and the operations that were under way."""
     ranks = {
         rank: RankState(
@@ -18,7 +18,7 @@ def blame(*ends, hosts=None):
         )
         for rank, (end, calls) in enumerate(ends)
     }
-    verdict = diagnose(Evidence(len(ends), ranks, status=9))
+    verdict = diagnose(Evidence(len(ends), ranks, status=status))
     return verdict.cause, [culprit.rank for culprit in verdict.culprits]
 
 
@@ -57,3 +57,17 @@ def test_a_rank_that_only_lost_its_peer_is_not_blamed():
 def test_a_bad_call_that_mentions_a_timeout_is_no_timeout():
     bad = Failure("TypeError", "c10d allreduce(): incompatible arguments (timeout: int)", LINE)
     assert blame((Exit(1.0, failure=bad), ())) == ("exception", [0])
+
+
+def test_a_rank_that_left_with_an_unseen_status_is_blamed_before_those_then_ended():
+    ends = (Exit(1.1, orderly=True, at=5.0), ()), (Exit(1.0, signal="SIGTERM", at=5.1), WAITING)
+    assert blame(*ends, status=1) == ("exception", [0])
+    assert blame(*ends, status=143) == ("killed", [1])
+
+
+def test_no_line_is_given_for_where_a_rank_heard_that_its_worker_died():
+    handler = Frame("handler", "/lib/python3/torch/utils/data/_utils/signal_handling.py", 7)
+    failure = Failure("RuntimeError", "DataLoader worker is killed by signal", (handler, *LINE))
+    state = RankState("w", 0, 1, "a", 9, "gone", exit=Exit(1.0, failure=failure))
+    verdict = diagnose(Evidence(1, {0: state}, status=1))
+    assert verdict.culprits[0].frame is None and "num_workers=0" in verdict.next

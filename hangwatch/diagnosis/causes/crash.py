@@ -5,29 +5,39 @@ from hangwatch.diagnosis.case import Case
 from hangwatch.diagnosis.deaths import (
     FAULTS,
     TEARDOWN,
+    chose_its_status,
     earliest,
     end_of,
     gave_up,
     is_consequence,
     is_teardown,
     last_operation,
+    only_left,
     starter,
+    was_ended,
 )
 from hangwatch.diagnosis.verdicts import verdict
 from hangwatch.model.ranges import name_ranks
-from hangwatch.model.rank import RankState
+from hangwatch.model.rank import DATA, RankState
 from hangwatch.model.stack import Frame, innermost_user_frame
 from hangwatch.model.verdict import Cause, Confidence, Culprit, Verdict
 
 _SETTLE_S = 0.4  # for word of the other ranks' ends to come in
 _MORE_MEMORY = "ask for more memory, or use smaller batches or fewer loader workers."
+_SEE_ITS_OUTPUT = "see that rank's own output for why it gave up."
+_SIGCHLD_HANDLER = "/torch/utils/data/_utils/signal_handling.py"
 _AT_ONCE_S = 0.2  # a scheduler or a terminal signals every rank within this
+_TEARDOWN_S = 3.0  # a launcher ends the other ranks within this
+# What launchers exit with when a rank was ended from outside.
+_KILLED_STATUSES = (1 + 128, 2 + 128, 9, 9 + 128, 15, 15 + 128)
 
 
 def rule(case: Case) -> Verdict | None:
     status = case.evidence.status
     failed = [state for state in case.ranks.values() if state.has_failed]
     settled = any(state.life == "gone" and end_of(state).age >= _SETTLE_S for state in failed)
+    if status not in _KILLED_STATUSES and (leaver := _took_the_others_down(case)):
+        return _explain_unseen_status(case, leaver) if status else None
     # A launcher can exit before its ranks have died.
     if not failed or status == 0 or (status is None and not settled):
         return None
@@ -61,14 +71,17 @@ def _is_a_crash(case: Case, first: RankState, failed: list[RankState]) -> bool:
             return False
     if first.size <= 1 and status is None and not patience.has_progressed(first):
         return False  # perhaps a helper whose failure the job's script expects
-    if end.failure or end.signal or end.out_of_memory:
-        return True
-    if end.status is None:  # it vanished, and may just have called exit from C
-        return bool(status or others or case.waits)
+    if not chose_its_status(first):
+        # One that only vanished may just have called exit from C.
+        return bool(
+            end.failure or end.signal or end.out_of_memory or status or others or case.waits
+        )
     # A program may choose its exit status. That is a crash if it takes the others down.
     if status and any(state.exit is None for state in case.ranks.values()):
         return True
-    return any(not end_of(state).orderly or end_of(state).failure for state in others)
+    return any(
+        not end_of(s).orderly or (end_of(s).failure and not chose_its_status(s)) for s in others
+    )
 
 
 def _same_end(state: RankState, first: RankState) -> bool:
@@ -79,6 +92,28 @@ def _same_end(state: RankState, first: RankState) -> bool:
     if ours.failure and theirs.failure:
         return ours.failure.type == theirs.failure.type and not is_consequence(state)
     return bool(ours.frames) and (ours.signal, ours.status) == (theirs.signal, theirs.status)
+
+
+def _took_the_others_down(case: Case) -> RankState | None:
+    """The one rank whose program had ended, when the others show no failure of their own."""
+    leavers = [state for state in case.ranks.values() if only_left(state)]
+    if len(leavers) != 1:
+        return None
+    others = [state for state in case.ranks.values() if state is not leavers[0]]
+    ended = [state for state in others if state.exit]
+    if not all(map(was_ended, ended)) or not any(state.pending for state in others):
+        return None
+    lead = end_of(leavers[0]).age - max((end_of(state).age for state in ended), default=0.0)
+    return leavers[0] if abs(lead) < _TEARDOWN_S else None
+
+
+def _explain_unseen_status(case: Case, leaver: RankState) -> Verdict:
+    summary = (
+        f"rank {leaver.rank} exited while other ranks were still running, and the job ended with "
+        f"status {case.evidence.status}"
+    )
+    culprit = Culprit(leaver.rank, leaver.host, leaver.pid, leaver.phase, _frame(leaver), "exited")
+    return verdict(case, "exception", "likely", summary, _SEE_ITS_OUTPUT, [culprit], kind="crash")
 
 
 def _left_early(case: Case, victim: RankState) -> RankState | None:
@@ -98,18 +133,37 @@ def _explain_leaver(case: Case, leaver: RankState, victim: RankState) -> Verdict
     return verdict(case, "exception", "likely", summary, advice, [culprit], kind="crash")
 
 
+def _lost_a_loader_worker(state: RankState) -> bool:
+    """torch raises that from its SIGCHLD handler, on whichever line the rank happens to be."""
+    failure = end_of(state).failure
+    return bool(failure and any(f.file.endswith(_SIGCHLD_HANDLER) for f in failure.frames[:1]))
+
+
 def _frame(state: RankState) -> Frame | None:
     end = end_of(state)
     frames = end.failure.frames if end.failure else end.frames
+    if _lost_a_loader_worker(state):
+        return None
     call = last_operation(state)
     return innermost_user_frame(frames) or (call and call.site) or next(iter(frames), None)
+
+
+def _phase(state: RankState) -> str | None:
+    """An exception has left its phase by the time that it is recorded."""
+    failure = end_of(state).failure
+    for frame in failure.frames if failure and not state.phase else ():
+        if "/torch/utils/data/" in frame.file:
+            return DATA
+        if frame.function in ("forward", "backward"):
+            return frame.function
+    return state.phase
 
 
 def _explain(case: Case, states: list[RankState], first: RankState) -> Verdict:
     end, status = end_of(first), case.evidence.status or 0
     who = name_ranks(state.rank for state in states)
     call = last_operation(first)
-    during = words.in_phase(first.phase, first.module)
+    during = words.in_phase(_phase(first), first.module)
     if call:
         details = words.payload(call)
         during = f" in {words.operation(call, first)}" + (details and f" ({details})")
@@ -125,6 +179,8 @@ def _explain(case: Case, states: list[RankState], first: RankState) -> Verdict:
         cause, doing = "exception", f"raised {end.failure.type}"
         summary = f"{who} raised {end.failure.text}" + (during and f",{during}")
         advice = "fix that exception."
+        if _lost_a_loader_worker(first):
+            advice = "run with `num_workers=0` to see on which line the loading dies."
         if len(states) < len(case.ranks):
             advice += " The other ranks' errors follow from it."
     elif end.out_of_memory:
@@ -141,12 +197,14 @@ def _explain(case: Case, states: list[RankState], first: RankState) -> Verdict:
     elif end.status is not None:
         cause, doing, confidence = "exception", f"exited with status {end.status}", "likely"
         summary = f"{who} {doing}{during} while other ranks were still running"
-        advice = "see that rank's own output for why it gave up."
+        advice = _SEE_ITS_OUTPUT
     else:
         signal = end.signal or ("SIGKILL" if status in (9, 137) else "")
         cause, confidence = "killed", "likely"
         doing = f"killed by {signal}" if signal else "killed"
         summary = f"{who} was {doing}{during}" + (memory and f", {memory}")
         advice = "see the scheduler's log and `dmesg` on that host: hangwatch saw no OOM kill."
-    culprits = (Culprit(s.rank, s.host, s.pid, s.phase, _frame(s), doing) for s in states)
+        if signal in TEARDOWN:
+            advice = f"see who sent {signal}: the scheduler's log may say."
+    culprits = (Culprit(s.rank, s.host, s.pid, _phase(s), _frame(s), doing) for s in states)
     return verdict(case, cause, confidence, summary, advice, culprits, kind="crash")
