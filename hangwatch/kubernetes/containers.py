@@ -77,7 +77,7 @@ def sidecar(job: str, main: Node, launcher: Node, settings: Settings) -> dict[st
     take stacks with no capability. It also finds the same source files and libraries.
     """
     # The kernel refuses a tracer that has fewer capabilities than its target.
-    context = dict(main.get("securityContext", dict))
+    context = security_context(main)
     # ssh logs in as the launcher's user, whoever runs sshd.
     login = launcher.get("securityContext", dict).get("runAsUser")
     if login is not None and login != context.get("runAsUser"):
@@ -125,6 +125,12 @@ def launcher_prefix(job: str, main: Node, settings: Settings) -> list[str]:
     ]
 
 
+def security_context(container: Node) -> dict[str, Any]:
+    context = container.inner("securityContext")
+    context.inner("capabilities").get("add", list)  # refuses another shape
+    return dict(context.value)
+
+
 def with_ptrace(context: Mapping[str, Any]) -> dict[str, Any]:
     capabilities = context.get("capabilities") or {}
     others = [name for name in capabilities.get("add") or [] if name != "SYS_PTRACE"]
@@ -138,8 +144,8 @@ def _shared_options(job: str) -> list[str]:
 def _resources(main: Node) -> dict[str, Any]:
     """Limits are always set, since a namespace with a quota refuses a container without them."""
     limits = {"cpu": "500m", "memory": "512Mi"}
-    own = main.get("resources", dict)
-    own_limits, own_requests = own.get("limits") or {}, own.get("requests") or {}
+    own = main.inner("resources")
+    own_limits, own_requests = own.get("limits", dict), own.get("requests", dict)
     # One container that asks for less than its limits costs a Guaranteed pod its pinned cores.
     guaranteed = all(
         name in own_limits and own_requests.get(name, own_limits[name]) == own_limits[name]

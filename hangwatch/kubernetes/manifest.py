@@ -4,11 +4,15 @@ import codecs
 import io
 import json
 import re
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.error import MarkedYAMLError, YAMLWarning
 from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.scanner import RoundTripScanner
 
 from hangwatch.errors import UserError
 from hangwatch.kubernetes.tree import Node
@@ -16,8 +20,9 @@ from hangwatch.kubernetes.tree import Node
 Edit = Callable[[Node], bool]
 """Edits one document in place, and says whether it changed anything."""
 
-_DOCUMENT_START = re.compile(r"^(?=---(?:\s|$))", re.MULTILINE)
-_PREAMBLE = re.compile(r"(?:(?:---)?[ \t]*(?:#.*)?\n)*")
+_DOCUMENT_START = re.compile(r"^(?=(?:---|\.\.\.)(?:\s|$))", re.MULTILINE)
+_PREAMBLE = re.compile(r"(?:(?:---|\.\.\.|%YAML 1\.\d)?[ \t]*(?:#.*)?\n)*")
+_TAB_INDENTED = re.compile(r" *\t\s*[^\s#]")
 _FIRST_NESTED_KEY = re.compile(r"^\w+:.*\n(?:\s*#.*\n)*( +)\w", re.MULTILINE)
 _FIRST_LIST = re.compile(r"^( *)\w+:.*\n(?:\s*#.*\n)*\1( *)- ", re.MULTILINE)
 
@@ -35,13 +40,28 @@ def decode(data: bytes) -> str:
 def rewrite(text: str, edit: Edit) -> str:
     """Apply `edit` to each document. One that it leaves alone keeps its exact text."""
     newline = "\r\n" if "\r\n" in text else "\n"
-    text = re.sub("\r\n?", "\n", text)
+    text = re.sub("\r\n?", "\n", text).replace("\n\ufeff", "\n")  # `cat` leaves each file's BOM
     pieces = []
     first_line = 1
-    for document in _DOCUMENT_START.split(text):
+    for document in _documents(text):
         pieces.append(_rewrite_document(document, first_line, edit))
         first_line += document.count("\n")
     return "".join(pieces).replace("\n", newline)
+
+
+def _documents(text: str) -> Iterator[str]:
+    # JSON objects follow each other with no mark between them, as jq prints them.
+    while re.match(r"\s*\{", text):
+        try:
+            end = json.JSONDecoder().raw_decode(text, text.index("{"))[1]
+        except (ValueError, RecursionError):
+            break
+        if not re.match(r"\s*\{", text[end:]):
+            break
+        end += text.startswith("\n", end)
+        yield text[:end]
+        text = text[end:]
+    yield from _DOCUMENT_START.split(text)
 
 
 def _rewrite_document(text: str, first_line: int, edit: Edit) -> str:
@@ -51,11 +71,14 @@ def _rewrite_document(text: str, first_line: int, edit: Edit) -> str:
     is_json = _is_json(body)
     yaml = _in_the_style_of(body)
     try:
-        # In JSON a raw tab can only be white space, which YAML does not always allow.
-        document = yaml.load(body.replace("\t", " ") if is_json else body)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", YAMLWarning)  # an anchor's name may be used again
+            # In JSON a raw tab can only be white space, which YAML does not always allow.
+            document = yaml.load(body.replace("\t", " ") if is_json else body)
     except MarkedYAMLError as error:
         line = first_line + (error.problem_mark or error.context_mark).line
-        raise UserError(f"line {line}: this is not valid YAML: {error.problem}") from None
+        problem = "indent with spaces, not tabs" if "'\\t'" in error.problem else error.problem
+        raise UserError(f"line {line}: this is not valid YAML: {problem}") from None
     except ReaderError as error:
         line = first_line + body.count("\n", 0, error.position)
         raise UserError(f"line {line}: remove the control character from this line") from None
@@ -65,9 +88,33 @@ def _rewrite_document(text: str, first_line: int, edit: Edit) -> str:
         return text
     if is_json:
         return preamble + json.dumps(document, indent=2) + "\n"
+    _unfold_commented_lists(document, set())
     written = io.StringIO()
     yaml.dump(document, written)
     return preamble + ("---\n" if body.startswith("---") else "") + written.getvalue()
+
+
+def _unfold_commented_lists(value: object, seen: set[int]) -> None:
+    """ruamel would write such a `[...]` on one line, without the comments."""
+    if isinstance(value, (CommentedMap, CommentedSeq)) and id(value) not in seen:
+        seen.add(id(value))
+        if isinstance(value, CommentedSeq) and value.ca.items:
+            value.fa.set_block_style()
+        for inner in value.values() if isinstance(value, dict) else value:
+            _unfold_commented_lists(inner, seen)
+
+
+class _Scanner(RoundTripScanner):
+    """Takes a tab for white space, as kubectl does, except where it indents."""
+
+    def scan_to_next_token(self) -> Any:
+        reader = self.reader
+        while (comment := super().scan_to_next_token()) is None and reader.peek() == "\t":
+            line = reader.buffer[reader.pointer - reader.column :].partition("\n")[0]
+            if _TAB_INDENTED.match(line):
+                break
+            reader.forward()
+        return comment
 
 
 def _is_json(text: str) -> bool:
@@ -80,6 +127,7 @@ def _is_json(text: str) -> bool:
 
 def _in_the_style_of(text: str) -> YAML:
     yaml = YAML()
+    yaml.Scanner = _Scanner
     yaml.preserve_quotes = True
     yaml.width = 2**20
     nested, first_list = _FIRST_NESTED_KEY.search(text), _FIRST_LIST.search(text)

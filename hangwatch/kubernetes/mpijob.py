@@ -157,5 +157,5 @@ def _command_key(container: Node) -> str:
 
 
 def _add_ptrace(container: Node) -> None:
-    context = container.get("securityContext", dict)
+    context = containers.security_context(container)
     container.put("securityContext", containers.with_ptrace(context))

@@ -46,6 +46,11 @@ class Node:
             raise self.error(f"{self._path_of(key)} is missing")
         return found or kind()
 
+    def inner(self, key: str) -> Node:
+        """A mapping for reading only, which may be absent."""
+        found = self.get(key, dict) or CommentedMap()
+        return Node(found, self._path_of(key), self._line_of(key), self.document, self.first_line)
+
     def is_on(self, key: str) -> bool:
         # Kubernetes reads YAML 1.1, which has more words for true than ruamel's 1.2.
         return str(self.value.get(key)).lower() in {"true", "yes", "y", "on", "1"}

@@ -232,6 +232,36 @@ def test_json_stays_json_and_a_list_stays_a_list():
     assert result["items"] == [{"kind": "Service"}, load(injected().text)]
 
 
+def test_json_objects_may_follow_each_other_as_jq_prints_them():
+    service, job = '{"kind": "Service"}\n', json.dumps(load(JOB), indent=2) + "\n"
+    assert injected(service + job + service).text == service + injected(job).text + service
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("replicas: 1", "replicas:\t1\t"),
+        ("  # shown", "\t# shown"),
+        ("\n\n", "\n \t\n"),
+        ("# The nightly", "%YAML 1.1\n---\n# The nightly"),
+        ("# The nightly", "\n\ufeff---\n# The nightly"),
+        ("None}\n", "None}\n...\n"),
+        ("replicas: ", "replicas: &count "),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_what_kubectl_takes_for_the_same_job_is_the_same_job(old, new):
+    text = injected(JOB.replace(old, new)).text
+    assert load(text.replace("&count ", "")) == load(injected().text) and "# shown" in text
+
+
+def test_comments_inside_brackets_are_kept():
+    lines = ("[", "mpirun,  # the launcher", '-np, "4",  # the ranks', "]")
+    text = injected(JOB.replace('[mpirun, -np, "4"]', f"\n{' ' * 16}".join(lines))).text
+    assert "# the launcher" in text and "# the ranks" in text
+    assert load(text) == load(injected().text)
+
+
 def test_the_example_is_accepted():
     example = ROOT / "deploy/mpijob.yaml"
     assert "hangwatch-install" in injected(example.read_text()).text
@@ -240,7 +270,11 @@ def test_the_example_is_accepted():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("  slotsPerWorker", "\tslotsPerWorker", "line 9: this is not valid YAML"),
+        (
+            "  slotsPerWorker",
+            "\tslotsPerWorker",
+            "line 9: this is not valid YAML: indent with spaces",
+        ),
         ("replicas: 1", "replicas: 1\n      replicas: 1", "line 13: .*duplicate key"),
         ("replicas: 1", "replicas: \x00", "line 12: remove the control character"),
         ("v2beta1", "v1", "line 4: only MPIJobs of kubeflow.org/v2beta1"),
@@ -250,6 +284,8 @@ def test_the_example_is_accepted():
         ('[mpirun, -np, "4"]', "mpirun -np 4", r"line 18: .*\[0\].command must be a list"),
         (COMMAND, "", "line 16: .*add 'command:'"),
         ("name: mpi", "name: hangwatch", "line 28: hangwatch needs the name 'hangwatch'"),
+        (WORKER_END, " " * 14 + "resources: {limits: 5}\n", "line 31: .*limits must be a mapping"),
+        (WORKER_END, " " * 14 + "securityContext: {capabilities: [A]}\n", "line 31: .*a mapping"),
         ("kind: MPIJob", "kind: PyTorchJob", "found no MPIJob"),
         (JOB, "just words", "line 3: expected a Kubernetes object"),
     ],
