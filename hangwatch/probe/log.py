@@ -17,7 +17,13 @@ from time import monotonic_ns
 from . import layout
 from .layout import AT_PHASE, AT_UNTRACKED, END, RECORD_WORDS
 
-pack_record = Struct(f"{RECORD_WORDS}q").pack_into
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_WORD: Any = "l" if Struct("l").size == 8 else "q"  # the same bytes, but a long converts faster
+# The words from END to just before CHECK are left as zeros.
+pack_record = Struct(f"{END}{_WORD}{8 * (layout.CHECK - END)}x{_WORD}").pack_into
 _LENGTH = Struct("I")
 
 # Blocking calls must always find a free record, however many requests are outstanding.
@@ -46,7 +52,7 @@ class FlightLog:
 
     def _use(self, memory: mmap.mmap) -> None:
         self.memory = memory
-        self.words = memoryview(memory).cast("q")
+        self.words: memoryview[int] = memoryview(memory).cast(_WORD)
 
     def _reset(self) -> None:
         self.indexes = count(1)
@@ -148,7 +154,7 @@ class FlightLog:
         index = next(self.indexes)
         pack_record(
             self.memory, 8 * record, index, call, site, comm, seq, peer, tag, nbytes, dtype,
-            get_ident(), self.words[AT_PHASE], monotonic_ns(), 0, 0, 0, index,
+            get_ident(), self.words[AT_PHASE], monotonic_ns(), index,
         )  # fmt: skip
         return record
 

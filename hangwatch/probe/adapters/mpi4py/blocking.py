@@ -73,7 +73,7 @@ def blocking(name: str, kind: str, root_at: int | None, size_at: int | None) -> 
                     record = free.popleft()
                     pack_record(
                         log.memory, 8 * record, index, call, site, comm.key, seq, root, ANY, nbytes,
-                        dtype, get_ident(), words[AT_PHASE], monotonic_ns(), 0, 0, 0, index,
+                        dtype, get_ident(), words[AT_PHASE], monotonic_ns(), index,
                     )  # fmt: skip
             except BAD_ARGUMENTS:
                 pass
