@@ -29,6 +29,7 @@ _LONGEST_MESSAGE = 4000
 at_exit: list[Callable[[], None]] = []  # adapters' last words
 _fault_file = -1
 _armed = False
+_enable_faulthandler = faulthandler.enable
 _last_exit_call: list[object] = []
 _why_it_was_called: list[object] = []  # a failure, but for its time
 
@@ -143,6 +144,7 @@ def install() -> None:
     _sitebuiltins.Quitter.__call__ = look_like(quit_, quit)  # type: ignore[method-assign]
     os._exit = look_like(hard_exit, _exit)
     os._exit.__module__ = "os"  # where pickle will look for it
+    faulthandler.enable = around(_enable_faulthandler, _give_up_faulthandler, lambda *_: None)
     atexit.register(safely, _on_exit)
 
 
@@ -196,8 +198,14 @@ def arm_faulthandler() -> None:
     global _armed
     if _fault_file >= 0 and not faulthandler.is_enabled():
         # The signal may strike a thread that runs no Python, such as Horovod's.
-        faulthandler.enable(_fault_file, all_threads=True)
+        _enable_faulthandler(_fault_file, all_threads=True)
         _armed = True
+
+
+def _give_up_faulthandler(*_: object) -> None:
+    """It has one file, and the program wants that to be its own."""
+    global _armed
+    _armed = False
 
 
 def disarm_faulthandler() -> None:

@@ -147,6 +147,18 @@ def test_a_workers_exception_is_placed_where_the_worker_raised_it(jobs, worker):
     assert incident["culprits"][0]["phase"] == ("data" if worker == "loader" else None)
 
 
+def test_a_program_that_turned_on_faulthandler_before_init_keeps_it(jobs):
+    source = """
+        import ctypes, faulthandler
+        faulthandler.enable()
+        from mpi4py import MPI
+        ctypes.string_at(8)
+    """
+    job = jobs.run(*mpirun(1), jobs.script(source))
+    crash_of(job)
+    assert "Fatal Python error: Segmentation fault" in job.stderr
+
+
 def test_an_exit_in_a_handler_names_the_exception(jobs):
     source = """
         import sys

@@ -1,5 +1,6 @@
-"""Real refusals by the kernel. Yama's are missing: they need a kernel that has it."""
+"""Real refusals by the kernel. Yama's are only imitated: they need a kernel that has it."""
 
+import os
 import subprocess
 import sys
 import time
@@ -7,6 +8,7 @@ import time
 import pytest
 
 from hangwatch.agent import debuggers, proc
+from hangwatch.agent.refusal import why_refused
 from tests.harness import (
     HANGWATCH,
     PATIENCE_S,
@@ -139,3 +141,12 @@ def test_each_debugger_gives_a_native_stack_and_lets_go(jobs, monkeypatch, name)
     frames = debuggers.native_stacks(pid, time.monotonic() + PATIENCE_S)[pid]
     assert "pause" in frames[0].function and len(frames) > 3
     wait_until(lambda: proc.stat(pid).state == "S", "the process to go on")
+
+
+@pytest.mark.parametrize("scope", "123")
+def test_each_scope_of_yama_is_named(monkeypatch, scope):
+    """With the setting made up, and a reader that lacks CAP_SYS_PTRACE."""
+    read, fields = proc.read, proc.fields
+    monkeypatch.setattr(proc, "read", lambda path: scope if "yama" in path else read(path))
+    monkeypatch.setattr(proc, "fields", lambda path: fields(path) | {"CapEff": "0"})
+    assert f"ptrace_scope is {scope}" in why_refused(os.getpid())
