@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 
 from hangwatch.model.ranges import name_ranks
 from hangwatch.model.run import Bundle, Findings, Incident, Run
 from hangwatch.report.groups import Group, groups_of
-from hangwatch.report.stacks import ending_lines, operation_lines, tree_lines
+from hangwatch.report.stacks import operation_lines, stack_lines
 from hangwatch.report.summary import summary_lines
 from hangwatch.report.text import headline, remarks, run_line
 from hangwatch.terminal import printable
@@ -28,7 +28,7 @@ def report_markdown(findings: Findings) -> str:
             blocks += _incident(bundle)
         if len(findings.bundles) == 1 and bundles:
             evidence = bundles[0].evidence
-            blocks += _folded("Stacks", chain(ending_lines(evidence), tree_lines(evidence)))
+            blocks += _folded("Stacks", stack_lines(evidence))
             blocks += _folded("Last operations", operation_lines(evidence, most_groups=6))
         blocks += _run(run, [bundle.incident for bundle in bundles])
     return "\n\n".join(blocks) + "\n"

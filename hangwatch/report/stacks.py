@@ -17,9 +17,8 @@ _MOST_GROUPS = 32
 
 
 def stacks_text(evidence: Evidence) -> str:
-    native = _sections(native_stacks(evidence.dumps))
-    lines = (*tree_lines(evidence), *ending_lines(evidence), *native)
-    return "".join(f"{printable(line)}\n" for line in (*lines, *operation_lines(evidence)))
+    lines = (*stack_lines(evidence, all_native=True), *operation_lines(evidence))
+    return "".join(f"{printable(line)}\n" for line in lines)
 
 
 def _ranks(ranks: Iterable[int]) -> str:
@@ -34,7 +33,7 @@ def _frame_lines(frame: Frame, indent: str) -> Iterator[str]:
         yield f"{indent}    {frame.source}"
 
 
-def tree_lines(evidence: Evidence) -> Iterator[str]:
+def _tree_lines(evidence: Evidence) -> Iterator[str]:
     for group, root in merge(evidence.dumps).items():
         yield f"Stacks of the {group}, innermost call last"
         # A branch is indented only where ranks part ways.
@@ -63,8 +62,12 @@ def _sections(titled: dict[str, Stacks]) -> Iterator[str]:
         yield ""
 
 
-def ending_lines(evidence: Evidence) -> Iterator[str]:
-    return _sections(ending_stacks(evidence.ranks))
+def stack_lines(evidence: Evidence, all_native: bool = False) -> Iterator[str]:
+    """Where ranks ended, where they stand, and native stacks for those that have no other."""
+    yield from _sections(ending_stacks(evidence.ranks))
+    yield from _tree_lines(evidence)
+    dumps = {r: d for r, d in evidence.dumps.items() if all_native or d.source == "none"}
+    yield from _sections(native_stacks(dumps))
 
 
 def describe_operation(operation: Operation, state: RankState) -> str:
@@ -80,11 +83,25 @@ def last_operations(state: RankState, count: int = _LAST_OPERATIONS) -> list[Ope
     return sorted(state.recent + state.pending, key=lambda operation: operation.index)[-count:]
 
 
+def only_counted(state: RankState) -> tuple[str, ...]:
+    """Collectives after the last that was recorded, such as those that DDP makes from C++."""
+    known = state.recent + state.pending
+    found = []
+    for comm in state.communicators:
+        calls = [o for o in known if o.comm == comm.key]
+        if not comm.name or any(o.kind in ("named", "join") for o in calls):
+            continue
+        last = max((o.seq for o in calls), default=0)
+        if comm.seq > last and (last or any(o.index == 1 for o in known)):
+            found.append(f"then up to #{comm.seq:,} on {comm.name}, counted but not recorded")
+    return tuple(found)
+
+
 def operation_lines(evidence: Evidence, most_groups: int = _MOST_GROUPS) -> Iterator[str]:
     groups: dict[tuple[str, ...], list[int]] = {}
     for rank, state in evidence.ranks.items():
         history = tuple(describe_operation(o, state) for o in last_operations(state))
-        groups.setdefault(history, []).append(rank)
+        groups.setdefault(history + only_counted(state), []).append(rank)
     groups.pop((), None)
     if groups:
         yield "Last operations, latest last"

@@ -7,7 +7,7 @@ from hangwatch.model.ranges import name_ranks
 from hangwatch.model.run import Bundle, Findings, Incident, Run
 from hangwatch.model.stack import Frame
 from hangwatch.report.groups import groups_of
-from hangwatch.report.stacks import operation_lines, tree_lines
+from hangwatch.report.stacks import operation_lines, stack_lines
 from hangwatch.report.summary import summary_lines
 from hangwatch.terminal import printable
 
@@ -94,7 +94,7 @@ def _report_lines(findings: Findings) -> Iterator[str]:
             yield from _verdict_lines(bundle)
             yield ""
         if len(findings.bundles) == 1 and bundles:
-            yield from tree_lines(bundles[0].evidence)
+            yield from stack_lines(bundles[0].evidence)
             yield from operation_lines(bundles[0].evidence, most_groups=6)
             yield ""
         yield f"Job {run.job_id}, started {run.started}: {' '.join(run.command)}"

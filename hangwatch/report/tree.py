@@ -80,8 +80,12 @@ def ending_stacks(states: dict[int, RankState]) -> dict[str, Stacks]:
 
 
 def native_stacks(dumps: dict[int, Dump]) -> dict[str, Stacks]:
+    def title(thread: Thread) -> str:
+        unnamed = thread.name == f"thread {thread.tid}"  # which would differ on every rank
+        return "Native stacks of other threads" if unnamed else f"Native stack of {thread.name}"
+
     return _alike(
-        (f"Native stack of {thread.name}", thread.native_frames, rank)
+        (title(thread), thread.native_frames, rank)
         for rank, dump in dumps.items()
         for thread in dump.threads
         if thread.native_frames

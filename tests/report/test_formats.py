@@ -3,6 +3,9 @@
 import stat
 import sys
 
+import pytest
+
+from hangwatch.model.stack import Dump, Frame, Thread
 from hangwatch.report.formats import FORMATS
 from tests.harness import hangwatch, mpirun
 from tests.report.samples import blocked, bundle, crashed, findings, slowdown
@@ -42,6 +45,27 @@ def test_markdown_has_the_exception_of_a_crash_and_the_summary_of_a_run():
     assert "read_shard  (/app/data.py:88)" in FORMATS["markdown"](findings(bundle(crashed())))
     assert "to slowdown 1 (straggler)" in FORMATS["markdown"](findings(slowdown()))
     assert FORMATS["markdown"](findings()).startswith("## Job 8812: no incident")
+
+
+def test_text_has_the_stack_of_a_crash():
+    text = FORMATS["text"](findings(bundle(crashed())))
+    assert "Raised ValueError: record 812 has no label [rank 2]\n  <module>" in text
+
+
+def test_text_has_the_native_stack_of_a_rank_that_has_no_other():
+    evidence = blocked()
+    native = (Frame("read_mesh", "solver", 0, native=True),)
+    evidence.dumps[1] = Dump("none", (Thread(1001, "solver", tid=1001, native_frames=native),))
+    assert "read_mesh  (solver)" in FORMATS["text"](findings(bundle(evidence)))
+
+
+@pytest.mark.parametrize("name", ["text", "html"])
+def test_the_last_recorded_call_does_not_pass_for_the_last_one_made(name):
+    evidence = crashed()
+    assert "counted but not" not in FORMATS[name](findings(bundle(evidence)))
+    for state in evidence.ranks.values():
+        state.recent, state.pending = state.recent[:1], ()
+    assert "then up to #40 on COMM_WORLD, counted" in FORMATS[name](findings(bundle(evidence)))
 
 
 def test_a_real_hang_is_reported_in_every_format(jobs, browser, tmp_path):

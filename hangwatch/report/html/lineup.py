@@ -10,7 +10,7 @@ from hangwatch.diagnosis.case import Case
 from hangwatch.model.operation import ANY, SEQUENCED, Operation
 from hangwatch.model.rank import RankState
 from hangwatch.report.html.roles import Chip, Roles
-from hangwatch.report.stacks import last_operations
+from hangwatch.report.stacks import last_operations, only_counted
 
 _MOST_COLUMNS = 5
 _MOST_BLAMED_COLUMNS = 3  # which leaves room for something to compare them with
@@ -40,6 +40,7 @@ class Lineup(NamedTuple):
     columns: list[Chip]
     rows: list[Row]
     left_out: int  # ranks
+    counted: list[tuple[str, ...]]  # for each column, what followed its last row
 
 
 def lineup(case: Case, roles: Roles, at_rest: bool) -> Lineup | None:
@@ -70,7 +71,8 @@ def lineup(case: Case, roles: Roles, at_rest: bool) -> Lineup | None:
         rows.append(Row(calls, absent, differs and not diverged))
         diverged |= differs
     left_out = sum(map(len, histories.values())) - sum(map(len, groups))
-    return Lineup([roles.chip(ranks) for ranks in groups], rows, left_out)
+    counted = [] if any(any(row.absent) for row in rows) else list(map(only_counted, states))
+    return Lineup([roles.chip(ranks) for ranks in groups], rows, left_out, counted)
 
 
 def _history(case: Case, state: RankState, count: int) -> list[Operation]:
