@@ -76,9 +76,8 @@ def _rewrite_document(text: str, first_line: int, edit: Edit) -> str:
             # In JSON a raw tab can only be white space, which YAML does not always allow.
             document = yaml.load(body.replace("\t", " ") if is_json else body)
     except MarkedYAMLError as error:
-        line = first_line + (error.problem_mark or error.context_mark).line
-        problem = "indent with spaces, not tabs" if "'\\t'" in error.problem else error.problem
-        raise UserError(f"line {line}: this is not valid YAML: {problem}") from None
+        line, problem = _what_is_wrong(error, body)
+        raise UserError(f"line {first_line + line}: this is not valid YAML: {problem}") from None
     except ReaderError as error:
         line = first_line + body.count("\n", 0, error.position)
         raise UserError(f"line {line}: remove the control character from this line") from None
@@ -92,6 +91,17 @@ def _rewrite_document(text: str, first_line: int, edit: Edit) -> str:
     written = io.StringIO()
     yaml.dump(document, written)
     return preamble + ("---\n" if body.startswith("---") else "") + written.getvalue()
+
+
+def _what_is_wrong(error: MarkedYAMLError, text: str) -> tuple[int, str]:
+    """Text that was copied from a web page fails for reasons that cannot be seen."""
+    at = (error.problem_mark or error.context_mark).line
+    for number, line in enumerate(text.split("\n")[: at + 1]):
+        if re.match(r"[ -]*(?:[\w./-]+:)?\xa0", line):
+            return number, "replace its non-breaking spaces with plain ones"
+        if line.startswith("```"):
+            return number, "remove Markdown's ``` lines"
+    return at, "indent with spaces, not tabs" if r"'\t'" in error.problem else error.problem
 
 
 def _unfold_commented_lists(value: object, seen: set[int]) -> None:

@@ -13,6 +13,7 @@ from hangwatch.kubernetes.containers import OUT, RUNTIME, Settings
 from hangwatch.kubernetes.tree import Node
 
 API_VERSION = "kubeflow.org/v2beta1"
+_MOST_KINDS = 5  # that an error lists
 
 # With no `command`, `args` can be wrapped only if the image's entry point runs them as a command.
 _PROGRAMS = {"mpirun", "mpiexec", "mpiexec.hydra", "horovodrun", "deepspeed", "sh", "bash"}
@@ -29,14 +30,17 @@ class Injection:
 
 def inject(text: str, settings: Settings) -> Injection:
     notes: list[str] = []
+    kinds: list[str] = []
 
     def edit(document: Node) -> bool:
+        kinds.append(f"line {document.line} has the kind {document.get('kind', str)!r}")
         changed = [_Job(job, settings, notes).add_hangwatch() for job in _mpijobs(document)]
         return any(changed)
 
     rewritten = manifest.rewrite(text, edit)
     if not notes:
-        raise UserError(f"found no MPIJob; expected 'apiVersion: {API_VERSION}', 'kind: MPIJob'")
+        found = ", ".join(kinds[:_MOST_KINDS]) or "it is empty"
+        raise UserError(f"found no MPIJob of {API_VERSION}: {found}")
     return Injection(rewritten, notes)
 
 

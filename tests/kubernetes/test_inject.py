@@ -286,7 +286,9 @@ def test_the_example_is_accepted():
         ("name: mpi", "name: hangwatch", "line 28: hangwatch needs the name 'hangwatch'"),
         (WORKER_END, " " * 14 + "resources: {limits: 5}\n", "line 31: .*limits must be a mapping"),
         (WORKER_END, " " * 14 + "securityContext: {capabilities: [A]}\n", "line 31: .*a mapping"),
-        ("kind: MPIJob", "kind: PyTorchJob", "found no MPIJob"),
+        ("kind: MPIJob", "kind: PyTorchJob", "found no MPIJob .* line 4 has the kind 'PyTorchJob'"),
+        ("kind: MPIJob", "kind:\xa0MPIJob", "line 5: .*non-breaking spaces"),
+        ("# The nightly run.", "```yaml", "line 3: .*Markdown"),
         (JOB, "just words", "line 3: expected a Kubernetes object"),
     ],
 )
