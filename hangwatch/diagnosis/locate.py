@@ -7,8 +7,13 @@ from hangwatch.model.stack import Dump, Frame, Thread, innermost_user_frame
 
 # Library functions whose whole purpose is to wait for another thread or process.
 _AWAITS_WORKER = {"join", "_shutdown", "result", "as_completed", "_wait_for_tstate_lock"}
-_WORKER_LIBRARIES = ("/multiprocessing/", "/concurrent/", "/subprocess.py", "/data/dataloader.py")
+_LOADERS = ("/data/dataloader.py", "/mxnet/io/io.py")
+_WORKER_LIBRARIES = ("/multiprocessing/", "/concurrent/", "/subprocess.py", *_LOADERS)
 _FETCHES = ("fetch", "_worker_fn")  # in PyTorch's loader, and in Gluon's
+_PREFETCHES = ("prefetch_func", "get_index", "next_sample")  # in MXNet's iterator, and in Keras's
+_ENGINES = ("-packages/mxnet/", "-packages/tensorflow/")
+# What an engine's thread is doing, by a function on its stack. The last is tf.data's.
+_ENGINE_PHASES = {"forward": "forward", "backward": "backward", "generator_py_func": "data"}
 _HARD_BLOCKERS = ("pipe", "file", "flush", "file-lock", "child", "terminal", "signal")
 
 
@@ -49,6 +54,19 @@ def _works_for_user(thread: Thread) -> bool:
     return any(f.is_users or f.function in _FETCHES for f in own_frames(thread))
 
 
+def _is_fetching(thread: Thread) -> bool:
+    """A loader has asked it for a batch."""
+    frames = own_frames(thread)
+    return any(f.function in _FETCHES + _PREFETCHES and not f.is_users for f in frames)
+
+
+def _is_below(pid: int | None, ancestor: int, dump: Dump) -> bool:
+    for _ in dump.parents:  # a bundle's table may have a loop in it
+        if pid not in (ancestor, None):
+            pid = dump.parents.get(pid or 0)
+    return pid == ancestor
+
+
 def _in_wrapper(thread: Thread) -> bool:
     """An engine's thread has called the probe, which has called the user's code."""
     outermost_user = max((at for at, f in enumerate(thread.frames) if f.is_users), default=0)
@@ -61,11 +79,23 @@ def _suspicion(thread: Thread, busy: bool) -> int:
     kind = thread.blocker.kind if thread.blocker else "unknown"
     if kind == "running":
         return 4 if busy else 1
-    if _in_queue(thread):
+    if _in_queue(thread) and not _is_fetching(thread):
         return 0  # it waits for work, or for room
     if kind in _HARD_BLOCKERS:
         return 3
     return 2 if kind == "lock" and thread.blocker and not thread.blocker.timed else 1
+
+
+def _awaitable(thread: Thread, workers: list[Thread], dump: Dump) -> list[Thread]:
+    files = [frame.file for frame in _library_frames(thread)]
+    below = [other for other in workers if _is_below(other.pid, thread.pid, dump)]
+    if any(file.endswith(_LOADERS) for file in files):
+        return list(filter(_is_fetching, below)) or below
+    # No other process can fill a queue.Queue.
+    if any(file.endswith("/queue.py") for file in files):
+        if not any(part in file for file in files for part in _WORKER_LIBRARIES):
+            return [other for other in below if other.pid == thread.pid]
+    return below
 
 
 def _next(
@@ -86,6 +116,7 @@ def _next(
             return holder
     if engine or _awaits_worker(thread) or (on is not None and on.kind == "child"):
         least = 1
+        workers = _awaitable(thread, workers, dump)
     elif on is not None and on.kind == "lock":
         # Any thread could have the lock, so only one that is stuck in its own right is believed.
         least, workers = 3, [other for other in workers if other.pid == thread.pid]
@@ -95,12 +126,18 @@ def _next(
     return best if best and _suspicion(best, busy) >= least else None
 
 
+def _awaits_engine(state: RankState, main: Thread) -> bool:
+    """A callback alone does not show this: an engine also prefetches while nobody waits for it."""
+    in_library = any(part in frame.file for frame in _library_frames(main) for part in _ENGINES)
+    return any(o.kind == "local" and (in_library or not o.is_callback) for o in state.pending)
+
+
 def trail(state: RankState, dump: Dump | None, busy: bool = False) -> list[Thread]:
     """The main thread, then each that the one before waits for."""
     if dump is None or not dump.threads:
         return []
     found = [dump.threads[0]]
-    engine = any(operation.kind == "local" for operation in state.pending)
+    engine = _awaits_engine(state, found[0])
     while following := _next(found[-1], dump, found, busy, engine and len(found) == 1):
         found.append(following)
     return found
@@ -139,8 +176,8 @@ def phase_of(state: RankState, threads: Sequence[Thread] = ()) -> str | None:
     # An engine runs the work on a thread of its own, long after the main thread has moved on.
     if len(threads) > 1 and threads[-1].pid == state.pid:
         for frame in own_frames(threads[-1]):
-            if frame.function in ("forward", "backward"):
-                return frame.function
+            if frame.function in _ENGINE_PHASES:
+                return _ENGINE_PHASES[frame.function]
     for operation in sorted(state.pending, key=lambda operation: not operation.is_callback):
         if operation.kind == "local" and operation.phase:
             return operation.phase
@@ -152,8 +189,5 @@ def phase_of(state: RankState, threads: Sequence[Thread] = ()) -> str | None:
     began = state.progress.steps or any(o.kind != "init" for o in state.pending + state.recent)
     if state.probed and not began:
         return "startup" if state.size > 1 else None
-    return (
-        "communication"
-        if any(o.mode == "blocking" and o.in_main_thread for o in state.pending)
-        else None
-    )
+    calls = (o for o in state.pending if o.mode == "blocking" and o.in_main_thread)
+    return "communication" if any(call.kind != "local" for call in calls) else None

@@ -12,6 +12,24 @@ def test_an_output_that_never_comes_is_traced_to_its_operator(jobs):
     assert (incident["culprits"][0]["phase"], incident["step"]) == ("forward", 20)
 
 
+def test_a_prefetching_iterator_is_followed_into_its_thread(jobs):
+    script = jobs.script(
+        """
+        import queue
+        import mxnet as mx
+
+        class Records(mx.io.NDArrayIter):
+            def next(self):
+                return queue.Queue().get() if self.cursor == 8 else super().next()
+
+        list(mx.io.PrefetchingIter(Records(mx.nd.ones((40, 2)), batch_size=4)))
+        """
+    )
+    incident = jobs.run(python_in("horovod"), script).incident()
+    assert blamed(incident) == ("rank-blocked", [0], {"next"})
+    assert incident["culprits"][0]["phase"] == "data"
+
+
 def test_dist_sync_gives_the_same_weights_as_it_does_unwatched(jobs):
     run = assert_unharmed(jobs, python_in("horovod"), STORE, free_port(), "healthy")
     assert (run["ranks_seen"], run["steps"]) == (2, 6)
