@@ -29,7 +29,9 @@ DATA, FORWARD, BACKWARD, OPTIMIZER, COMMUNICATION = (
 # Most calls are of these, and the name of the module around one says more than "Linear" does.
 _STANDARD_LAYERS = ("torch.nn.modules.", "mxnet.gluon.nn.")
 
-_stepped = False  # and has made no pass since: further optimizers belong to the same step
+# No pass since the last step. A second optimizer makes no new step then, nor does one that is only
+# run to create its state, as in Horovod's broadcast_optimizer_state.
+_stepped = True
 # For engines, which do the work after the call has returned.
 forward_passes = 0
 first_module = 0  # the first to be called since this was last set to 0
@@ -52,11 +54,10 @@ def _enter(phase: int) -> int:
     return set_phase(phase)
 
 
-def _count_step() -> None:
+def count_step() -> None:
     global _stepped
-    if not _stepped:
-        _stepped = True
-        marks.framework_step()
+    _stepped = True
+    marks.framework_step()
 
 
 def in_phase(phase: int, original: Function, compiling: Callable[[], bool] = never) -> Function:
@@ -73,8 +74,8 @@ def in_phase(phase: int, original: Function, compiling: Callable[[], bool] = nev
             raise
         finally:
             set_phase(outer)
-        if phase == OPTIMIZER:
-            _count_step()
+        if phase == OPTIMIZER and not _stepped:
+            count_step()
         return result
 
     return look_like(original, wrapper)

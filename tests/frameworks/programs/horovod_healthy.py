@@ -46,6 +46,7 @@ def with_torch():
     hvd.barrier()
     optimizer = torch.optim.Adam(model.parameters())
     optimizer = hvd.DistributedOptimizer(optimizer, model.named_parameters())
+    hvd.broadcast_optimizer_state(optimizer, 0)
     for batch in samples[: 6 - 2 * rank]:
         optimizer.zero_grad()
         model(torch.tensor(batch)).square().sum().backward()

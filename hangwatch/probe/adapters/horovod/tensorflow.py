@@ -7,7 +7,7 @@ import sys
 from ... import marks
 from ...layout import ANY
 from ...log import log
-from ...phases import COMMUNICATION
+from ...phases import COMMUNICATION, count_step
 from ...sites import site_of
 from ...wrapping import around
 from ..tensorflow import functions
@@ -87,7 +87,7 @@ def _after_graph(token: tuple[list[int], bool], _result: object, succeeded: bool
     for record in records:
         log.end(record, succeeded)
     if reduces and succeeded:
-        marks.framework_step()
+        count_step()  # an eager step reduces in a graph too, and its optimizer then adds none
 
 
 def install(mpi_ops: Any) -> None:
