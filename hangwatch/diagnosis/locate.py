@@ -91,10 +91,9 @@ def _awaitable(thread: Thread, workers: list[Thread], dump: Dump) -> list[Thread
     below = [other for other in workers if _is_below(other.pid, thread.pid, dump)]
     if any(file.endswith(_LOADERS) for file in files):
         return list(filter(_is_fetching, below)) or below
-    # No other process can fill a queue.Queue.
-    if any(file.endswith("/queue.py") for file in files):
-        if not any(part in file for file in files for part in _WORKER_LIBRARIES):
-            return [other for other in below if other.pid == thread.pid]
+    in_library = any(part in file for file in files for part in _WORKER_LIBRARIES)
+    if not in_library and any(file.endswith("/queue.py") for file in files):
+        return [other for other in below if other.pid == thread.pid]  # no process can fill it
     return below
 
 

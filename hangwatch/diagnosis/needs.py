@@ -4,6 +4,7 @@ from collections import Counter
 from functools import cached_property
 from typing import NamedTuple
 
+from hangwatch.diagnosis.locate import engine_is_opaque
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.operation import ANY, SEQUENCED, Communicator, Operation
 from hangwatch.model.ranges import parse_ranges
@@ -40,6 +41,11 @@ def _overlaps(one: int, other: int) -> bool:
     return ANY in (one, other) or one == other
 
 
+def _tensor(operation: Operation) -> tuple[str, str]:
+    """To Horovod, a broadcast and an allreduce of one name are two tensors."""
+    return operation.name, operation.label
+
+
 class Needs:
     """Ranks in the same collective get the same set object, which keeps large jobs linear."""
 
@@ -54,6 +60,8 @@ class Needs:
         self._asked_again = evidence.earlier
         self._missing: dict[object, tuple[frozenset[int], bool]] = {}
         self._all_counted: dict[int, bool] = {}
+        self._in_no_call: dict[frozenset[int], frozenset[int]] = {}
+        self._least_queued: dict[frozenset[int], int] = {}
 
     @cached_property
     def everyone(self) -> frozenset[int]:
@@ -71,7 +79,7 @@ class Needs:
             comm.key,
             operation.kind,
             operation.seq,
-            operation.label if operation.kind == "named" else "",
+            _tensor(operation) if operation.kind == "named" else "",
         )
         if key not in self._missing:
             self._missing[key] = self._find_missing(operation, comm)
@@ -79,6 +87,35 @@ class Needs:
         if state.rank in missing:
             missing, exact = missing - {state.rank}, False
         return Need(operation, missing, operation.kind != "rooted", exact and comm.exact)
+
+    def in_no_call(self, ranks: frozenset[int]) -> frozenset[int]:
+        if ranks not in self._in_no_call:
+            self._in_no_call[ranks] = frozenset(
+                rank
+                for rank in ranks & self._known.keys()
+                if all(operation.mode != "blocking" for operation in self._known[rank].pending)
+            )
+        return self._in_no_call[ranks]
+
+    def has_run_ahead(self, state: RankState, others: frozenset[int]) -> bool:
+        """It has queued more than these only because it never waited where they now wait, as when
+        they alone print the loss. So the engine that is stuck may as well be its own.
+
+        An engine's wait has as `tag` how many operations had been queued when it began, and as
+        `seq` how many had when the wait before it returned.
+        """
+        if others not in self._least_queued:
+            self._least_queued[others] = min(map(self._queued_before_waiting, others))
+        own = _engine_wait(state)
+        return own is not None and own.seq < self._least_queued[others]
+
+    def _queued_before_waiting(self, rank: int) -> int:
+        """ANY, unless the rank waits for its engine and others have queued all that it has."""
+        state = self._known.get(rank)
+        if state is None or (wait := _engine_wait(state)) is None:
+            return ANY
+        lacks = any(self.of(state, o).ranks for o in state.pending if o.mode == "queued")
+        return ANY if lacks else wait.tag
 
     def _find_missing(
         self, operation: Operation, comm: Communicator
@@ -201,6 +238,12 @@ class Needs:
         )
 
 
+def _engine_wait(state: RankState) -> Operation | None:
+    if state.life == "stopped" or not engine_is_opaque(state):
+        return None
+    return next(operation for operation in state.pending if operation.kind == "local")
+
+
 def _attends(state: RankState) -> bool:
     inside = state.polling or any(operation.mode != "async" for operation in state.pending)
     return state.life == "gone" or (
@@ -229,10 +272,11 @@ def _has_posted(state: RankState, comm: Communicator | None, operation: Operatio
     if operation.mode == "queued" and comm is not None:
         # An engine does not say when an operation ends, so this one may be older than `recent`.
         unfinished = [other.tag for other in state.pending if other.comm == comm.key]
-        if operation.tag < min(unfinished, default=comm.seq + 1):
+        remembered = any(o.comm == comm.key and o.tag < operation.tag for o in state.recent)
+        if operation.tag < min(unfinished, default=comm.seq + 1) and not remembered:
             return True
     return any(
-        (other.kind, other.comm, other.label) == (operation.kind, operation.comm, operation.label)
+        (other.kind, other.comm, _tensor(other)) == ("named", operation.comm, _tensor(operation))
         and other.seq >= operation.seq
         for other in state.pending + state.recent
     )

@@ -36,15 +36,8 @@ def wait_of(state: RankState, needs: Needs) -> Wait | None:
     if own := [operation for operation in blocking if operation.in_main_thread]:
         return _inside(state, own[-1], needs, blocking=state.probed)
 
-    queued = [operation for operation in state.pending if operation.mode == "queued"]
-    if queued and not any(operation.is_callback for operation in state.pending):
-        wait = Wait(
-            queued[0], tuple(needs.of(state, o) for o in queued), every=True, blocking=False
-        )
-        # If the others have done their part, then it is this rank's own engine that holds it up.
-        # MXNet never says when a named operation has finished, so this one may have long ago.
-        if wait.open_needs or not any(o.kind in ("local", "named") for o in state.pending):
-            return wait
+    if wait := _behind_queue(state, needs):
+        return wait
 
     if state.polling:
         polled = [operation for operation in state.pending if operation.mode == "async"]
@@ -60,9 +53,29 @@ def wait_of(state: RankState, needs: Needs) -> Wait | None:
     return None
 
 
+def _behind_queue(state: RankState, needs: Needs) -> Wait | None:
+    queued = [operation for operation in state.pending if operation.mode == "queued"]
+    if not queued:
+        return None
+    wait = Wait(queued[0], tuple(needs.of(state, o) for o in queued), every=True, blocking=False)
+    if any(operation.is_callback for operation in state.pending):
+        # The callback may only be a prefetch, if some rank has not even come to wait.
+        absent = (Need(n.operation, needs.in_no_call(n.ranks), True, False) for n in wait.needs)
+        wait = wait._replace(needs=tuple(absent))
+        in_engine = any(operation.mode == "blocking" for operation in state.pending)
+        return wait if in_engine and wait.open_needs else None
+    if not all(needs.has_run_ahead(state, need.ranks) for need in wait.open_needs):
+        return wait
+    # If the others have done their part, then it is this rank's own engine that holds it up.
+    # MXNet never says when a named operation has finished, so this one may have long ago.
+    return None if any(o.kind in ("local", "named") for o in state.pending) else wait
+
+
 def _inside(state: RankState, call: Operation, needs: Needs, blocking: bool) -> Wait:
+    parts = [o for o in state.pending if o.awaited_by and o.awaited_by == call.index]
     if call.kind not in _WAITS:
-        return Wait(call, (needs.of(state, call),), every=True, blocking=blocking)
-    parts = [operation for operation in state.pending if operation.awaited_by == call.index]
+        # Other ranks have to agree on such a part, but the call does not wait for them to.
+        terms = (Need(part, frozenset(), every=True, exact=False) for part in parts)
+        return Wait(call, (needs.of(state, call), *terms), every=True, blocking=blocking)
     found = tuple(needs.of(state, part) for part in parts or [call])
     return Wait(call, found, every=call.kind == "wait-all", blocking=blocking)

@@ -1,5 +1,7 @@
 """Back ends whose calls return at once, on evidence written as NCCL and MXNet would leave it."""
 
+from msgspec.structs import replace
+
 from hangwatch.model.operation import Operation
 from hangwatch.model.rank import Activity
 from hangwatch.probe.adapters.torch import recorder
@@ -67,6 +69,29 @@ def test_engines_with_the_same_work_queued_blame_no_rank():
         "unknown",
         [],
     )
+
+
+def test_a_rank_that_alone_waits_for_its_loss_is_not_blamed_for_being_behind():
+    logging = engine(0, gradient(5), replace(ENGINE_WAIT, seq=4, tag=5))
+    never_waited = engine(1, gradient(9), replace(ENGINE_WAIT, seq=0, tag=9))
+    assert blame(logging, never_waited) == ("unknown", [])
+    came_past = engine(1, gradient(9), replace(ENGINE_WAIT, seq=5, tag=9))
+    assert blame(logging, came_past) == ("rank-blocked", [0])
+
+
+def test_a_name_that_one_engine_alone_has_queued_is_a_mismatch():
+    extra = replace(gradient(6), label="accuracy", seq=1)
+    odd = engine(0, gradient(5), extra, replace(ENGINE_WAIT, tag=6))
+    ahead = engine(1, gradient(8), replace(ENGINE_WAIT, tag=8))
+    ahead.recent = tuple(map(gradient, (5, 6, 7)))
+    assert blame(odd, ahead) == ("collective-mismatch", [0, 1])
+
+
+def test_a_prefetch_does_not_make_a_culprit_of_a_rank_that_waits():
+    prefetch = Operation(8, "py_function", "local", "async", in_main_thread=False)
+    waiting = engine(0, queued("tf.function"), prefetch, ENGINE_WAIT)
+    assert blame(waiting, engine(1, prefetch)) == ("rank-blocked", [1])
+    assert blame(waiting, engine(1, queued("tf.function"), ENGINE_WAIT)) == ("rank-blocked", [0])
 
 
 def test_a_broadcast_that_another_rank_has_long_finished_is_not_waited_for():

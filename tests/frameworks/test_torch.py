@@ -28,6 +28,19 @@ def test_receives_in_a_sub_group_are_a_cycle_under_mpirun(jobs):
     assert "rank 1 is in recv from rank 2" in incident["summary"]
 
 
+def test_a_rank_that_skips_a_new_group_call_is_a_mismatch(jobs):
+    incident = jobs.run(*mpirun(3, "torch"), FAULTS, "make_only_own_groups").incident()
+    assert blamed(incident) == ("collective-mismatch", [2], {"make_only_own_groups"})
+    assert "new_group([1, 2]) where ranks 0-1 called new_group([0, 1])" in incident["summary"]
+
+
+def test_a_rank_that_waits_on_the_store_waits_for_one_whose_worker_has_an_empty_queue(jobs):
+    command = (*mpirun(2, "torch"), FAULTS, "starve_while_one_waits_on_the_store")
+    incident = jobs.run(*command).incident()
+    assert blamed(incident) == ("rank-blocked", [0], {"__iter__"})
+    assert "1 rank waits for it" in incident["summary"]
+
+
 def test_a_stuck_forward_pass_names_its_module_under_fsdp(jobs):
     incident = jobs.run(*mpirun(2, "torch"), FAULTS, "stick_in_sharded_forward").incident()
     assert blamed(incident) == ("rank-blocked", [1], {"forward"})

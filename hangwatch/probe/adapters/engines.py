@@ -20,9 +20,9 @@ def in_main_thread() -> bool:
     return get_ident() == log.words[AT_MAIN_THREAD]
 
 
-def begin_local(call: int, caller: FrameType, phase: int) -> int:
+def begin_local(call: int, caller: FrameType, phase: int, *details: int) -> int:
     """`phase` is that of the work, which the program itself may have left long ago."""
-    record = log.begin_async(call, site_of(caller))
+    record = log.begin_async(call, site_of(caller), *details)
     if record != NO_RECORD:
         log.words[record + PHASE] = phase
     return record

@@ -15,18 +15,18 @@ _GENERATION = 20_000
 
 
 class Names:
-    """How often each name has been used on one communicator."""
+    """How often each name has been used by each operation on one communicator."""
 
     def __init__(self, comm: Comm) -> None:
         self.comm = comm
-        self._uses: dict[str, int] = {}
-        self._older_uses: dict[str, int] = {}
+        self._uses: dict[tuple[int, str], int] = {}
+        self._older_uses: dict[tuple[int, str], int] = {}
 
     def begin(self, call: int, site: int, name: str, nbytes: int = ANY, dtype: int = 0) -> int:
         comm = self.comm
         place = comm.next_seq()
         if not place % _GENERATION:
             self._older_uses, self._uses = self._uses, {}
-        uses = self._uses
-        use = uses[name] = (uses.get(name) or self._older_uses.get(name, 0)) + 1
+        uses, key = self._uses, (call, name)
+        use = uses[key] = (uses.get(key) or self._older_uses.get(key, 0)) + 1
         return log.begin_async(call, site, comm.key, use, ANY, place, nbytes, dtype)

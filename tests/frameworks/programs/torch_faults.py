@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import queue
 import sys
 import threading
 
@@ -46,6 +47,25 @@ def receive_first(rank):
         dist.barrier(async_op=True).wait()
     work = dist.irecv(torch.ones(1), src=3 - rank, group=pair)
     work.wait()
+
+
+def make_only_own_groups(rank):
+    for pair in ([0, 1], [1, 2]):
+        if rank in pair:
+            dist.new_group(pair)
+    dist.barrier()
+
+
+class Requests(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        yield queue.Queue().get()
+
+
+def starve_while_one_waits_on_the_store(rank):
+    store = dist.distributed_c10d._get_default_store()
+    if rank == 0:
+        store.set("vocabulary", next(iter(torch.utils.data.DataLoader(Requests(), num_workers=1))))
+    store.get("vocabulary")
 
 
 def stick_in_forward(rank, wrap=torch.nn.parallel.DistributedDataParallel):

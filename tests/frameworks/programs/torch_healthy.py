@@ -47,6 +47,11 @@ class Broken(nn.Module):
         return batch.cos()
 
 
+class Keys(dist.Store):
+    def get(self, key):
+        return key.encode()
+
+
 class Finished(dist.Work):
     def wait(self, timeout=None):
         return True
@@ -81,6 +86,9 @@ with warnings.catch_warnings(record=True) as caught:
     for work in dist.batch_isend_irecv(ring):
         work.wait()
     dist.monitored_barrier()
+    store = dist.PrefixStore("own", dist.distributed_c10d._get_default_store())
+    store.set(str(rank), "ready")
+    say(store.wait([str(1 - rank)]), store.get(str(1 - rank)), Keys().get("any"))
     gathered = [None, None]
     dist.all_gather_object(gathered, rank)
     say(value.tolist(), gathered, Finished().is_completed())

@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 
 from ... import phases
-from ...layout import AT_MODULE, AT_PHASE
+from ...layout import ANY, AT_MODULE, AT_PHASE
 from ...log import log
 from ...wrapping import around
 from .. import engines
@@ -27,6 +27,8 @@ _MOST_QUEUED = 512  # half of the flight log's ring
 # By communicator and name, oldest first: the record, and how many forward passes came before it.
 _queued: dict[tuple[int, str], tuple[int, int]] = {}
 _passes_finished = 0
+# How many operations have been queued: by now, and by the time that a wait last returned.
+_count = _count_at_last_wait = 0
 
 
 def first_array(value: Any) -> Any:
@@ -37,6 +39,8 @@ def first_array(value: Any) -> Any:
 
 def queue(names: Names, call: int, site: int, name: str, array: Any) -> tuple[Names, str]:
     """Pass what this returns to `after_queueing`."""
+    global _count
+    _count += 1
     key = names.comm.key, name
     _end(key)  # the newer operation of that name stands for both
     if len(_queued) >= _MOST_QUEUED:
@@ -64,7 +68,8 @@ def _end(key: tuple[int, str], succeeded: bool = True) -> None:
 
 def _settle(everything: bool) -> None:
     """A result of the latest forward pass needs the parameters that earlier steps have sent."""
-    global _passes_finished
+    global _passes_finished, _count_at_last_wait
+    _count_at_last_wait = _count
     if everything or _passes_finished != phases.forward_passes:
         _passes_finished = phases.forward_passes
         phases.first_module = 0
@@ -84,7 +89,8 @@ def wait(original: Function, name: str, for_everything: bool = False) -> Functio
         phase, module = words[AT_PHASE], words[AT_MODULE]
         if not phase and _passes_finished != phases.forward_passes:
             phase, words[AT_MODULE] = phases.FORWARD, phases.first_module
-        return engines.begin_local(call, caller, phase), phase, module
+        record = engines.begin_local(call, caller, phase, 0, _count_at_last_wait, ANY, _count)
+        return record, phase, module
 
     def after(token: tuple[int, int, int], status: object, succeeded: bool) -> None:
         record, phase, log.words[AT_MODULE] = token

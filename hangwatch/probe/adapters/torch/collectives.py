@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import sys
 
-from ...layout import ANY, CHANNEL_RECEIVED, CHANNEL_SENT
+from ...layout import ANY, AT_SIZE, CHANNEL_RECEIVED, CHANNEL_SENT
 from ...log import log
 from ...sites import site_of
 from ...wrapping import argument, around
+from ..engines import in_main_thread
 from ..records import Call
 from . import groups, works
 from .tensors import measure
@@ -142,6 +143,17 @@ def _uncounted(original: Function, call: Call | None = None) -> Function:
     return around(original, before, _after)
 
 
+def _store_wait(original: Function, name: str) -> Function:
+    """Any rank might set the key. From outside this would look like a server that is stuck."""
+    call = log.call(name, "external")
+
+    def before(caller: FrameType, *_: object) -> int | None:
+        has_peers = groups.by_id and log.words[AT_SIZE] > 1 and in_main_thread()
+        return log.begin(call, site_of(caller)) if has_peers else None
+
+    return around(original, before, lambda record, _result, succeeded: log.end(record, succeeded))
+
+
 def _replace(cls: Any, wrappers: dict[str, Function]) -> None:
     originals = {name: cls.__dict__[name] for name in wrappers}
 
@@ -172,5 +184,7 @@ def install(native: Any) -> None:
     for method, details in _COLLECTIVES.items():
         if method in cls.__dict__:  # versions differ in which forms they have
             wrappers[method] = _collective(getattr(cls, method), *details)
+    store = native.Store
+    _replace(store, {n: _store_wait(getattr(store, n), f"store.{n}") for n in ("get", "wait")})
     _replace(native.Work, works.wrappers(native.Work))
     _replace(cls, wrappers)

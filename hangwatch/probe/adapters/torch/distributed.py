@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 _numbered_alike = False  # PyTorch's ranks are the ones that the flight log uses
+_turns: Comm | None = None  # numbers the calls of new_group
+_HASH_DIGITS = 10  # a group that only its members make is named by a hash, which is longer
+_MOST_SHOWN = 4
 
 
 def _given(args: tuple[Any, ...], kwargs: dict[str, Any], at: int, name: str) -> int:
@@ -53,6 +56,28 @@ def _end_init(init: membership.Init, _result: object, succeeded: bool) -> None:
     init.end(succeeded)
 
 
+def _start_turns(everyone: Any) -> None:
+    global _turns
+    if _turns is not None:
+        _turns.free()
+    _turns = _comm("new_group", everyone, "the whole job")
+
+
+def _take_turn(name: str, ranks: Any, site: int) -> int | None:
+    """Members find each other by their count of `new_group` calls, so all ranks must make each."""
+    is_counted = name.isdecimal() and len(name) < _HASH_DIGITS
+    if _turns is None or not is_counted or len(ranks) < 2:  # a group of one looks for nobody
+        return None
+    shown = ", ".join(map(str, ranks[:_MOST_SHOWN])) + (", ..." * (len(ranks) > _MOST_SHOWN))
+    number = log.words[_turns.seq_at] = int(name)
+    return log.begin(log.call(f"new_group([{shown}])", "rooted", "async"), site, _turns.key, number)
+
+
+def _end(record: int | None, succeeded: bool) -> None:
+    if record is not None:
+        log.end(record, succeeded)
+
+
 def install(c10d: Any) -> None:
     native = sys.modules["torch._C._distributed_c10d"]
     creation = log.call("new_group", "init")
@@ -66,18 +91,26 @@ def install(c10d: Any) -> None:
 
     def begin_group(caller: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         ranks = argument(args, kwargs, 2, "global_ranks_in_group", ())
+        name, site = str(argument(args, kwargs, 5, "group_name", "")), site_of(caller)
+        turn = _take_turn(name, ranks, site)
         if argument(args, kwargs, 1, "group_rank", None) is None:
-            return None  # every rank makes the call, members or not
-        name = str(argument(args, kwargs, 5, "group_name", ""))
+            _end(turn, True)
+            return None
         members = list(ranks) or range(argument(args, kwargs, 0, "group_size", 1))
         comm = _comm(name, members, kwargs.get("group_desc") if ranks else "the default group")
+        if not ranks:
+            _start_turns(members)
+            return name, comm, ()
         # As number 0 it is matched by any member that has come this far.
-        return name, comm, log.begin(creation, site_of(caller), comm.key) if ranks else None
+        record = log.begin(creation, site, comm.key)
+        if turn is not None:
+            log.awaits(record, turn)
+        return name, comm, (turn, record)
 
-    def end_group(token: tuple[str, Comm, int | None], result: Any, succeeded: bool) -> None:
-        name, comm, record = token
-        if record is not None:
-            log.end(record, succeeded)
+    def end_group(token: Any, result: Any, succeeded: bool) -> None:
+        name, comm, records = token
+        for record in records:
+            _end(record, succeeded)
         if succeeded:
             meet(result[0] if isinstance(result, tuple) else result, name, comm)
 
