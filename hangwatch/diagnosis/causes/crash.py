@@ -177,7 +177,8 @@ def _explain(case: Case, states: list[RankState], first: RankState) -> Verdict:
         advice = _MORE_MEMORY
     elif end.failure:
         cause, doing = "exception", f"raised {end.failure.type}"
-        summary = f"{who} raised {end.failure.text}" + (during and f",{during}")
+        summary = f"{who} raised {end.failure.text}"
+        summary = f"{summary.rstrip('.')},{during}" if during else summary
         advice = "fix that exception."
         if _lost_a_loader_worker(first):
             advice = "run with `num_workers=0` to see on which line the loading dies."
