@@ -16,7 +16,7 @@ def forever():
     threading.Event().wait()
 """
 
-# Source, the function to blame, and words of the summary.
+# Source, the function to blame, and words of the verdict.
 ALONE = {
     "a file lock": (
         """
@@ -49,6 +49,15 @@ ALONE = {
         """,
         "unpack",
         "(cat)",
+    ),
+    "a child whose output nobody reads": (
+        """
+        def unpack():
+            subprocess.Popen(["yes"], stdout=subprocess.PIPE).wait()
+        unpack()
+        """,
+        "unpack",
+        "use communicate()",
     ),
     "one worker of a pool": (
         """
@@ -182,7 +191,7 @@ def test_the_verdict_names_what_the_rank_waits_on(started, name):
     _, function, mentions = ALONE[name]
     incident = started[name].incident()
     assert blamed(incident) == ("rank-blocked", [0], {function})
-    assert mentions in incident["summary"]
+    assert mentions in incident["summary"] + incident["next"]
 
 
 @pytest.mark.parametrize("name", TOGETHER)

@@ -51,13 +51,16 @@ def explain(case: Case, members: Collection[int], confidence: Confidence) -> Ver
     if names_differ := mismatch.of_names(case, calls, confidence):
         return names_differ
 
+    places: dict[str, list[int]] = {}
+    for rank, call in calls.items():
+        places.setdefault(words.operation(call, case.ranks[rank]), []).append(rank)
     steps = [
-        f"rank {rank} is in {words.operation(call, case.ranks[rank])}"
-        for rank, call in list(calls.items())[:_MOST_SHOWN]
+        f"{words.verb(ranks, 'is', 'are')} in {place}"
+        for place, ranks in list(places.items())[:_MOST_SHOWN]
     ]
     whom = "waits for itself" if len(calls) == 1 else "wait for each other"
     summary = f"{name_ranks(members)} {whom}: {'; '.join(steps)}"
-    if len(calls) > _MOST_SHOWN:
+    if len(places) > _MOST_SHOWN:
         summary += "; and so on"
     culprits = (
         culprit_in(case, rank, replace(call, site=case.waits[rank].call.site or call.site))

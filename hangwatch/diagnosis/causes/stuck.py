@@ -55,7 +55,7 @@ def explain(case: Case, states: Sequence[RankState]) -> Verdict:
     else:
         summary = f"{words.verb(ranks, 'is', 'are')} blocked{where}"
         summary += f", {_waiting(case, first, trails[0])}"
-        advice = _advice(case, first, _blocker(first, trails[0]))
+        advice = _advice(case, first, trails[0])
     summary += waiting_for(case, ranks)
     if failure := first.thread_failure:
         summary += f". Its thread {failure.thread} had died of {failure.text}"
@@ -100,7 +100,8 @@ def _rank_of(case: Case, state: RankState, on: Blocker) -> int | None:
 def _waiting(case: Case, state: RankState, trail: Sequence[Thread]) -> str:
     on = _blocker(state, trail)
     text = words.blocker(on)
-    if on and on.holder and on.kind == "pipe" and on.holder.pid == state.pid and len(trail) < 2:
+    own_pid = trail[-1].pid if trail else state.pid
+    if on and on.holder and on.kind == "pipe" and on.holder.pid == own_pid:
         text = words.blocker(replace(on, holder=None)) + " that no other process has open"
     elif on and on.kind == "file-lock" and (holder := _rank_of(case, state, on)) is not None:
         text += f", which is rank {holder}"
@@ -118,7 +119,11 @@ def _name(state: RankState, thread: Thread) -> str:
     return f"its child process {thread.pid}" + ("" if thread.frames else f" ({thread.name})")
 
 
-def _advice(case: Case, state: RankState, on: Blocker | None) -> str:
+def _advice(case: Case, state: RankState, trail: Sequence[Thread]) -> str:
+    on, own = _blocker(state, trail), _blocker(state, trail[:1])
+    holder_pid = on.holder.pid if on and on.kind == "pipe" and on.holder else None
+    if own and own.kind == "child" and holder_pid == state.pid:
+        return "the rank waits for the child without serving its pipe: use communicate()."
     if on and on.kind == "file-lock":
         if on.holder is None:
             return "find who has that lock: it may be a process on another host."
