@@ -48,3 +48,28 @@ def test_a_section_may_be_silent_for_longer_than_the_jobs_timeout(jobs):
     )
     job = jobs.run(python_in("python3.8"), script, options=("--timeout", "4s"))
     assert job.assert_healthy()["steps"] == 1
+
+
+def test_dropping_a_tensorflow_iterator_is_given_time_and_then_the_limit_holds_again(jobs):
+    script = jobs.script(
+        """
+        import time
+        import hangwatch
+        import tensorflow as tf
+
+        class Resource:
+            def __del__(self):
+                time.sleep(6)
+
+        def upload():
+            time.sleep(1000)
+
+        batches = iter(tf.data.Dataset.range(3))
+        batches.resource = Resource()
+        with hangwatch.section("epoch", timeout="2s"):
+            del batches
+            upload()
+        """
+    )
+    incident = jobs.run(python_in("tensorflow"), script).incident()
+    assert blamed(incident)[1:] == ([0], {"upload"})

@@ -8,7 +8,7 @@ from ... import membership, phases
 from ...layout import AT_PHASE
 from ...log import log
 from .. import engines
-from . import functions
+from . import functions, iterators
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,5 +42,6 @@ def install(tf: Any) -> None:
     ):
         wrapper = phases.in_phase(phase, getattr(cls, name), builds_graph)
         setattr(cls, name, functions.unconverted(wrapper))
+    iterators.allow_slow_drops(batches)
     python_nodes.__call__ = engines.callback(python_nodes.__call__, "py_function")
     functions.watch(_before_graph, lambda record, _result, succeeded: log.end(record, succeeded))
