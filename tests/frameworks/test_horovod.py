@@ -29,6 +29,13 @@ def test_names_are_compared_within_a_process_set_after_uneven_inputs(jobs):
     assert '"shard1"' in incident["summary"]
 
 
+def test_one_name_in_two_kinds_of_operation_is_no_fault_of_the_network(jobs):
+    job = jobs.run(*mpirun(2, "horovod"), FAULTS, "broadcast_what_the_other_reduces")
+    incident = job.incident()
+    assert blamed(incident)[1:] == ([0, 1], {"broadcast_what_the_other_reduces"})
+    assert 'broadcast of "noname.1"' in incident["summary"]
+
+
 def test_all_ranks_stuck_in_forward_are_found_under_horovodrun(jobs):
     # horovodrun takes the first mpirun on the path, which may be the demo's MPICH.
     path = f"{Path(program('mpirun.openmpi')).parent}:{os.environ['PATH']}"
@@ -52,6 +59,11 @@ def test_a_rank_inside_a_tf_function_waits_for_one_that_is_not(jobs):
     incident = jobs.run(*mpirun(2, "tensorflow"), EXAMPLES / "tensorflow_step.py").incident()
     assert blamed(incident) == ("rank-blocked", [1], {"read_batches"})
     assert (incident["culprits"][0]["phase"], incident["step"]) == ("data", 20)
+
+
+def test_a_keras_callback_is_blamed_and_not_the_prefetch_behind_it(jobs):
+    incident = jobs.run(*mpirun(2, "tensorflow"), FAULTS, "stick_in_a_keras_callback").incident()
+    assert blamed(incident) == ("rank-blocked", [1], {"on_train_batch_end"})
 
 
 def test_eager_tensorflow_collectives_are_compared_in_their_order(jobs):

@@ -44,6 +44,36 @@ def disagree_in_a_set_after_a_join():
     hvd.allreduce(torch.ones(1), name="loss")
 
 
+def broadcast_what_the_other_reduces():
+    import horovod.torch as hvd
+    import torch
+
+    hvd.init()
+    if hvd.rank() == 0:
+        hvd.broadcast(torch.ones(1), 0)
+    hvd.allreduce(torch.ones(1))
+
+
+def stick_in_a_keras_callback():
+    import horovod.tensorflow as hvd
+    import tensorflow as tf
+
+    def batches():
+        yield from [([[1.0]], [[1.0]])] * 5
+        threading.Event().wait()  # on both ranks, while only the prefetch needs it
+
+    class Upload(tf.keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            if hvd.rank() == 1 and batch == 3:
+                threading.Event().wait()
+
+    hvd.init()
+    model = tf.keras.Sequential([tf.keras.layers.Dense(1, input_shape=[1])])
+    model.compile(hvd.DistributedOptimizer(tf.keras.optimizers.legacy.SGD()), "mse")
+    data = tf.data.Dataset.from_generator(batches, (tf.float32,) * 2, ((1, 1),) * 2)
+    model.fit(data.prefetch(4), callbacks=[Upload()], verbose=0)
+
+
 def stick_in_the_engine():
     import horovod.mxnet as hvd
     import mxnet as mx
