@@ -102,7 +102,7 @@ class ActivityTracker:
     def _measure(self, now: float, crew: Crew) -> None:
         pid = self._pid
         blocker = blocker_of(pid, pid)
-        tree = [pid, *proc.descendants(pid), *self._holder_tree(blocker, crew)]
+        tree = [pid, *self._children(crew), *self._holder_tree(blocker, crew)]
         helpers = [(pid, tid) for tid in crew.users if tid not in crew.ignored]
         helpers = (helpers + [(other, other) for other in tree[1:]])[:_MOST_HELPERS]
         processes = {other: usage for other in tree if (usage := _process_usage(other))}
@@ -148,6 +148,14 @@ class ActivityTracker:
         activity.may_wake, self._could_wake = may_wake or self._could_wake, may_wake
         self._processes, self._threads, self._schedules = processes, threads, schedules
         self._looked, self._latest, self._network = now, activity, network
+
+    def _children(self, crew: Crew) -> list[int]:
+        """Without other ranks: Lightning's first rank is the parent of the rest."""
+        own = [self._pid]
+        for child, parent in proc.descendants(self._pid).items():
+            if parent in own and child not in crew.other_ranks:
+                own.append(child)
+        return own[1:]
 
     def _holder_tree(self, blocker: Blocker, crew: Crew) -> list[int]:
         """A process that has our lock, or feeds our pipe, works for us, unless it is a rank."""

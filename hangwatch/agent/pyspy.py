@@ -1,6 +1,8 @@
 """Runs py-spy on one process."""
 
 import json
+import os
+import sys
 from typing import Any
 
 from hangwatch.agent import proc
@@ -9,11 +11,13 @@ from hangwatch.agent.tools import NoStack, find_tool, run_tool
 from hangwatch.model.stack import Frame, Thread
 
 _TRIES = 4  # a running interpreter changes under a non-blocking read about one time in three
+_TID_OFFSET = 0x2D0 if os.uname().machine == "x86_64" else 0xD0  # in glibc's struct pthread
 
 
 def dump(pid: int, deadline: float, native: bool = False) -> list[Thread]:
     """The main thread comes first. Only `native` pauses the process."""
     entries = _read(pid, deadline, ["--native" if native else "--nonblocking"])
+    _add_kernel_ids(pid, entries)
     threads = [_thread(pid, entry, native) for entry in entries]
     return sorted(threads, key=lambda thread: (not thread.is_main, thread.name != "MainThread"))
 
@@ -63,6 +67,19 @@ def is_python(pid: int) -> bool:
         name = program.rpartition("/")[2]
         return "python" in name or "libpython" in proc.read(f"/proc/{pid}/maps")
     return True  # we may not look, and py-spy will say why
+
+
+def _add_kernel_ids(pid: int, entries: list[dict[str, Any]]) -> None:
+    """Before Python 3.11, py-spy knows them only if it may pause the process.
+
+    Python's id of a thread is the address of the C library's record of it, which has the kernel's.
+    """
+    alive = set(proc.threads(pid))
+    for entry in entries:
+        if not entry.get("os_thread_id"):
+            raw = proc.memory(pid, entry.get("thread_id", 0) + _TID_OFFSET, 4)
+            if (tid := int.from_bytes(raw, sys.byteorder)) in alive:
+                entry["os_thread_id"] = tid
 
 
 def _thread(pid: int, entry: dict[str, Any], native: bool) -> Thread:

@@ -22,6 +22,7 @@ class Roster:
         self._logged: dict[str, RankAgent] = {}
         self._unlogged: dict[int, RankAgent] = {}
         self._launchers: set[str] = set()  # names of logs whose process went on to start ranks
+        self._replaced: set[str] = set()  # and of those whose process called exec
         self._strangers: set[int] = set()
         self._scanned = 0.0
         self._namespace = proc.link("/proc/self/ns/uts")
@@ -39,7 +40,13 @@ class Roster:
         return list(seated.values())
 
     def _candidates(self) -> list[RankAgent]:
-        logged = [agent for name, agent in self._logged.items() if name not in self._launchers]
+        logged = [
+            agent
+            for name, agent in self._logged.items()
+            # Lightning's first rank starts the others, and then joins them.
+            if name not in self._launchers or (agent.log and agent.log.has(layout.JOINED))
+            if name not in self._replaced
+        ]
         return [*self._unlogged.values(), *logged]
 
     def _open_logs(self) -> None:
@@ -58,9 +65,9 @@ class Roster:
             if other.pid == pid and other.started == log.words[layout.AT_STARTED]:  # it called exec
                 assert other.log is not None
                 if other.log.words[layout.AT_MOVED] > log.words[layout.AT_MOVED]:
-                    self._launchers.add(name)
+                    self._replaced.add(name)
                 else:
-                    self._launchers.add(other.log.path.stem)
+                    self._replaced.add(other.log.path.stem)
         self._logged[name] = RankAgent(pid, self._host, log)
         self._launchers.update(log.note(layout.NOTE_IDENTITY)[1:])
 
@@ -119,6 +126,7 @@ class Roster:
                 else:
                     del self._logged[key]
                     self._launchers.discard(key)
+                    self._replaced.discard(key)
                     for path in self._folder.glob(f"{key}.*"):
                         path.unlink(missing_ok=True)
 

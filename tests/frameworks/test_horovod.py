@@ -32,7 +32,7 @@ def test_names_are_compared_within_a_process_set_after_uneven_inputs(jobs):
 def test_one_name_in_two_kinds_of_operation_is_no_fault_of_the_network(jobs):
     job = jobs.run(*mpirun(2, "horovod"), FAULTS, "broadcast_what_the_other_reduces")
     incident = job.incident()
-    assert blamed(incident)[1:] == ([0, 1], {"broadcast_what_the_other_reduces"})
+    assert blamed(incident) == ("collective-mismatch", [0, 1], {"broadcast_what_the_other_reduces"})
     assert 'broadcast of "noname.1"' in incident["summary"]
 
 
@@ -59,6 +59,7 @@ def test_a_rank_inside_a_tf_function_waits_for_one_that_is_not(jobs):
     incident = jobs.run(*mpirun(2, "tensorflow"), EXAMPLES / "tensorflow_step.py").incident()
     assert blamed(incident) == ("rank-blocked", [1], {"read_batches"})
     assert (incident["culprits"][0]["phase"], incident["step"]) == ("data", 20)
+    assert "which is waiting for a lock" in incident["summary"]  # under Python 3.9
 
 
 def test_a_keras_callback_is_blamed_and_not_the_prefetch_behind_it(jobs):

@@ -53,6 +53,26 @@ def test_ranks_that_wait_in_ddp_are_not_blamed_when_pytorchs_recorder_is_off(job
     assert blamed(incident) == ("rank-blocked", [1], {"forward"})
 
 
+def test_a_rank_that_starts_the_others_as_lightning_does_is_still_a_rank(jobs):
+    script = jobs.script(
+        """
+        import os, subprocess, sys, threading
+        import torch.distributed as dist
+
+        rank = len(sys.argv) - 1
+        if rank == 0:
+            subprocess.Popen([sys.executable, __file__, "second"])
+        dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+        if rank == 0:
+            threading.Event().wait()
+        dist.barrier()
+        """
+    )
+    incident = jobs.run(python_in("torch"), script).incident()
+    assert blamed(incident) == ("rank-blocked", [0], {"<module>"})
+    assert "1 rank waits for it" in incident["summary"]
+
+
 def test_a_gloo_timeout_is_laid_on_the_rank_that_was_awaited(jobs):
     job = jobs.run(*torchrun(2), FAULTS, "time_out")
     assert job.wait() != 0

@@ -79,12 +79,15 @@ def _on_communicator(case: Case, key: int, witness: int) -> Verdict | None:
 
 def of_names(case: Case, calls: Calls, confidence: Confidence) -> Verdict | None:
     """For a cycle: Horovod matches tensors by name, so ranks that differ wait for each other."""
-    sides = _sides(calls, lambda op: op.label)
+    sides = _sides(calls, lambda op: (op.name, op.label))
     if len(sides) < 2 or len({(op.kind, op.comm) for op in calls.values()}) > 1:
         return None
     if next(iter(calls.values())).kind != "named":
         return None
-    advice = "all ranks must submit the same names. Look for one that depends on the rank."
+    advice = (
+        "all ranks must submit the same names. Look for a name or a call that depends on the "
+        "rank, or for shards of unequal length."
+    )
     return _explain(
         case, calls, sides, lambda op: f'{op.name} of "{op.label}"', "", advice, confidence
     )

@@ -38,7 +38,7 @@ def explain(case: Case, states: Sequence[RankState]) -> Verdict:
         return unknown.explain(case, f"{words.verb(ranks, 'is', 'are')} still {words.work(first)}")
 
     if cause != "rank-stopped" and len(states) > 1 and all(map(locate.engine_is_opaque, states)):
-        return unknown.explain(case, "all wait for their engines, with the same work queued")
+        return unknown.explain(case, "all wait for their engines, and any of those may be stuck")
 
     busy = cause == "rank-spinning"
     trails = [locate.trail(state, case.evidence.dumps.get(state.rank), busy) for state in states]
