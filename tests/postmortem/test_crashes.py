@@ -293,3 +293,16 @@ def test_an_earlier_oom_kill_is_not_held_against_a_rank(small_cgroup, jobs):
     wait_until(lambda: hangwatch("dump", job.out).returncode == 0, "the agent to look again")
     job.process.stdin.close()
     assert blamed(crash_of(job))[:2] == ("killed", [0])
+
+
+def test_a_crash_after_the_program_has_ended_is_said_to_be_at_exit(jobs):
+    source = """
+        import ctypes, hangwatch
+        hangwatch.step()
+        libc = ctypes.CDLL(None)
+        libc.on_exit(libc.abort, None)
+        input()
+    """
+    job = jobs.run(python_in("mpich"), jobs.script(source))
+    release(job, 1)
+    assert "died of SIGABRT at exit" in crash_of(job)["summary"]

@@ -1,5 +1,7 @@
 """signal, exception, killed and out-of-memory: the job died, and one rank started it."""
 
+from textwrap import shorten
+
 from hangwatch.diagnosis import patience, words
 from hangwatch.diagnosis.case import Case
 from hangwatch.diagnosis.deaths import (
@@ -18,7 +20,7 @@ from hangwatch.diagnosis.deaths import (
 )
 from hangwatch.diagnosis.verdicts import verdict
 from hangwatch.model.ranges import name_ranks
-from hangwatch.model.rank import DATA, RankState
+from hangwatch.model.rank import DATA, Failure, RankState
 from hangwatch.model.stack import Frame, innermost_user_frame
 from hangwatch.model.verdict import Cause, Confidence, Culprit, Verdict
 
@@ -53,7 +55,7 @@ def rule(case: Case) -> Verdict | None:
     failure = end_of(first).failure
     if failure and (gave_up(first) or is_consequence(first)):
         lost = "gave up waiting for another" if gave_up(first) else "lost touch with another"
-        return _unknown(case, f"rank {first.rank} {lost} ({failure.text[:200]})")
+        return _unknown(case, f"rank {first.rank} {lost} ({_brief(failure)})")
     return _explain(case, [state for state in failed if _same_end(state, first)], first)
 
 
@@ -122,11 +124,15 @@ def _left_early(case: Case, victim: RankState) -> RankState | None:
     return max(earlier, key=lambda state: end_of(state).age, default=None)
 
 
+def _brief(failure: Failure) -> str:
+    return shorten(failure.text, 200, placeholder=" ...")
+
+
 def _explain_leaver(case: Case, leaver: RankState, victim: RankState) -> Verdict:
     failure = end_of(victim).failure
     summary = (
         f"rank {leaver.rank} finished while others still needed it, and rank {victim.rank} then "
-        f"raised {failure.text[:200] if failure else 'an exception'}"
+        f"raised {_brief(failure) if failure else 'an exception'}"
     )
     advice = "look for shards of unequal length, or an early exit that only some ranks take."
     culprit = Culprit(leaver.rank, leaver.host, leaver.pid, "shutdown", _frame(leaver), "finished")
@@ -150,7 +156,10 @@ def _frame(state: RankState) -> Frame | None:
 
 def _phase(state: RankState) -> str | None:
     """An exception has left its phase by the time that it is recorded."""
-    failure = end_of(state).failure
+    end = end_of(state)
+    failure = end.failure
+    if end.orderly and end.signal and end.status is None and failure is None:
+        return "shutdown"  # its exit handlers had run
     for frame in failure.frames if failure and not state.phase else ():
         if "/torch/utils/data/" in frame.file:
             return DATA

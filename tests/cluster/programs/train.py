@@ -54,3 +54,5 @@ while not step():
     if rank == 0:
         with open("steps", "a") as steps:
             steps.write(".")
+if sys.argv[1] == "gloo":
+    time.sleep(1)  # PyTorch aborts if gloo frees its last work as Python shuts down

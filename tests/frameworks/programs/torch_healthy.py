@@ -4,6 +4,7 @@ import copy
 import hashlib
 import os
 import pickle
+import time
 import warnings
 
 import torch
@@ -98,3 +99,4 @@ with warnings.catch_warnings(record=True) as caught:
         say(type(error).__name__)
 say(sorted(str(warning.message)[:60] for warning in caught if warning.category is UserWarning))
 dist.destroy_process_group()
+time.sleep(1)  # PyTorch aborts if one of gloo's threads frees its last work as Python shuts down
