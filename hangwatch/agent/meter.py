@@ -36,17 +36,19 @@ class Meter:
         self._corrections: defaultdict[str, float] = defaultdict(float)
         self._messages: defaultdict[int, float] = defaultdict(float)
         self._nbytes = 0.0
+        self._recorded = 0
         self._steps = StepFinder()
         self._last = Progress()
         self.loop = ""
 
-    def progress(self, now: float, operations: int) -> Progress:
+    def progress(self, now: float, recorded: int) -> Progress:
         log, last = self._log, self._last
-        self._follow_ring(now, operations - last.operations)
+        self._follow_ring(now, recorded - self._recorded)
+        self._recorded = recorded
         main = proc.schedule(self._pid, self._pid)
         collecting = log.words[layout.AT_COLLECTING] / 1e9
         self._last = Progress(
-            operations=operations,
+            operations=min(recorded + max(0, log.words[layout.AT_UNRECORDED]), 1 << 62),
             steps=self._count_steps(),
             samples=log.words[layout.AT_SAMPLES],
             phase_seconds=self._phase_seconds(),

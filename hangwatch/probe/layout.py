@@ -29,6 +29,7 @@ AT_CHANNELS_USED = 18
 AT_SITES_USED = 19
 AT_NOTES_CHANGED = 20
 AT_COLLECTING = 21  # the time in the garbage collector; while it runs, less the time now
+AT_UNRECORDED = 22  # collectives that were only counted, since C++ began them
 HEADER_WORDS = 32
 
 JOINED = 1  # a communication library has been initialised

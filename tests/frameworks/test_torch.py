@@ -9,6 +9,20 @@ def test_training_gives_the_same_weights_graphs_and_warnings_as_it_does_unwatche
     assert (run["ranks_seen"], run["steps"]) == (2, 25)
 
 
+def test_the_all_reduces_that_ddp_begins_in_cpp_count_as_operations(jobs):
+    script = jobs.script(
+        """
+        import time, torch
+        torch.distributed.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+        for _ in range(100):
+            model(torch.ones(2)).sum().backward()
+        time.sleep(1)  # see the end of torch_healthy.py
+        """
+    )
+    assert 200 <= jobs.run(*torchrun(2), script).assert_healthy()["operations"] < 230
+
+
 def test_a_stuck_loader_is_followed_into_its_worker(jobs):
     incident = jobs.run(*torchrun(2), EXAMPLES / "torch_loader.py").incident()
     assert blamed(incident) == ("rank-blocked", [1], {"refill_cache"})
@@ -107,6 +121,7 @@ def test_forward_passes_on_one_rank_are_progress_while_the_other_waits(jobs):
                 model.module(torch.ones(8))
                 time.sleep(0.1)
             model(torch.ones(8)).backward()
+        time.sleep(1)  # see the end of torch_healthy.py
         """
     )
     assert jobs.run(*mpirun(2, "torch"), script).assert_healthy()["ranks_seen"] == 2

@@ -6,6 +6,7 @@ from _collections import deque  # type: ignore[import-not-found]
 from _weakref import ref
 
 from ...comms import Comm
+from ...layout import AT_UNRECORDED
 from ...log import log
 
 TYPE_CHECKING = False
@@ -51,14 +52,18 @@ class Group:
         process_group = self.process_group()
         if process_group is not None:
             enqueued = self._enqueued(process_group)  # this lets other threads run
-            if not self._calls_under_way:
-                log.words[self.comm.seq_at] = max(self.seq, enqueued + self._offset)
+            # No call from here on, so no other thread can come between the read and the write.
+            gained = enqueued + self._offset - log.words[self.comm.seq_at]
+            if gained > 0 and not self._calls_under_way:
+                log.words[self.comm.seq_at] += gained
+                log.words[AT_UNRECORDED] += gained
 
     def enter(self, process_group: Any, is_collective: bool) -> int:
         """Before a call from Python. Pass what this returns to `leave`."""
         self._calls_under_way += 1
         enqueued = self._enqueued(process_group)
         if self._calls_under_way == 1:
+            log.words[AT_UNRECORDED] += enqueued + self._offset - self.seq
             log.words[self.comm.seq_at] = enqueued + self._offset + is_collective
         else:  # there is no telling which thread's call PyTorch has counted
             log.words[self.comm.seq_at] += is_collective
