@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export PYTHON
+# Tests mostly wait for jobs, so files run side by side; but not those whose jobs have a speed.
+PARALLEL ?= --numprocesses=3 --dist=loadfile
 
 .PHONY: demo test lint test-cluster proto
 
@@ -9,7 +11,8 @@ demo: .venv/.demo
 
 test: lint
 	tests/environments.sh
-	$(BIN)/pytest
+	$(BIN)/pytest $(PARALLEL) --ignore=tests/slow
+	$(BIN)/pytest tests/slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -23,7 +26,7 @@ lint: .venv/.dev
 test-cluster: .venv/.dev
 	tests/environments.sh mpich openmpi5 torch horovod
 	tests/cluster/tools.sh
-	$(BIN)/pytest -o addopts=--import-mode=importlib tests/cluster
+	$(BIN)/pytest -o addopts=--import-mode=importlib $(PARALLEL) tests/cluster
 
 proto:
 	proto/generate.sh
