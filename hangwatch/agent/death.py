@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import select
 import signal
 import struct
@@ -14,6 +15,7 @@ from hangwatch.agent import proc
 _GET_INFO = 0xC040FF0B
 _INFO_EXIT = 1 << 3
 _INFO = struct.Struct("Q52xi")
+_OOM_KILLS = re.compile(r"\boom_kill (\d+)")
 
 
 class _Obituaries:
@@ -106,8 +108,8 @@ class DeathWatch:
     def _count_oom_kills(self) -> int:
         for folder in self._cgroups:
             for name in ("memory.oom_control", "memory.events"):
-                if count := proc.fields(f"{folder}/{name}").get("oom_kill"):
-                    return int(count)
+                if found := _OOM_KILLS.search(proc.read_short(f"{folder}/{name}")):
+                    return int(found[1])
         return 0
 
     def memory_limit(self) -> int:

@@ -9,6 +9,7 @@ import struct
 from pathlib import Path
 from typing import NamedTuple, cast, get_args
 
+from hangwatch.agent.ringcopy import RECORD, RingCopy
 from hangwatch.model.operation import (
     Channel,
     Communicator,
@@ -19,7 +20,6 @@ from hangwatch.model.operation import (
 from hangwatch.model.stack import Frame
 from hangwatch.probe import layout
 
-_RECORD = struct.Struct(f"{layout.RECORD_WORDS}q")
 _LENGTH = struct.Struct("I")
 _KINDS, _MODES = get_args(OperationKind), get_args(OperationMode)
 _RING_END = layout.RING + layout.RECORD_WORDS * layout.RECORD_COUNT
@@ -64,6 +64,7 @@ class FlightLog:
         self._strings: dict[int, list[str]] = {0: [""]}
         self._sites: dict[int, Frame | None] = {}
         self._calls: dict[int, Call] = {}
+        self._copy = RingCopy()
 
     def has(self, flag: int) -> bool:
         return bool(self.words[layout.AT_FLAGS] & flag)
@@ -155,18 +156,14 @@ class FlightLog:
             )
         )
 
-    def _column(self, field: int) -> list[int]:
-        return self.words[layout.RING + field : _RING_END : layout.RECORD_WORDS].tolist()
-
     def ring(self, now: int, most_recent: int, most_pending: int) -> Ring:
-        indexes, ends = self._column(layout.INDEX), self._column(layout.END)
-        slots = range(layout.RECORD_COUNT)
-        unfinished = [slot for slot in slots if not ends[slot] and indexes[slot] > 0]
-        # The ring is two sorted runs or so: the best case of a sort, and the worst of a heap.
-        newest = sorted(slots, key=indexes.__getitem__)[::-1][: most_recent + len(unfinished)]
-        unfinished.sort(key=indexes.__getitem__)
+        copy = self._copy
+        # All at once, since a quick rank goes round the ring in less time than it takes to read it.
+        copy.update(self._memory[8 * layout.RING : 8 * _RING_END])
+        indexes, ends, unfinished = copy.indexes, copy.ends, copy.unfinished()
+        newest = copy.newest(most_recent + len(unfinished))
         wanted = {*unfinished[:most_pending], *newest[:1], *(s for s in newest if ends[s])}
-        found = Ring(max(0, max(indexes)), max(ends), [], [], set())
+        found = Ring(max(0, indexes[newest[0]]), copy.last_end(), [], [], set())
         moved_at = found.moved_at
         for slot in sorted(wanted, key=indexes.__getitem__):
             record = self._record(slot)
@@ -179,22 +176,15 @@ class FlightLog:
         return found._replace(moved_at=moved_at, recent=found.recent[-most_recent:])
 
     def records_since(self, time: int) -> list[tuple[int, ...]]:
-        """Those that are unfinished, or that ended well after that time."""
-        # A copy, since a quick rank goes round the ring in less time than it takes to read it.
-        ring = self._memory[8 * layout.RING : 8 * _RING_END]
-        words = memoryview(ring).cast("q")
-        indexes, ends = (words[at :: layout.RECORD_WORDS] for at in (layout.INDEX, layout.END))
-        columns = enumerate(zip(indexes.tolist(), ends.tolist(), strict=True))
-        slots = [slot for slot, (index, end) in columns if end > time or (index and not end)]
-        records = (_RECORD.unpack_from(ring, slot * _RECORD.size) for slot in slots)
-        return [record for record in records if 0 < record[layout.INDEX] == record[layout.CHECK]]
+        """Those that were unfinished, or had ended well after that time, at the last `ring`."""
+        return self._copy.records_since(time)
 
     def _record(self, slot: int) -> tuple[int, ...] | None:
         start = 8 * (layout.RING + slot * layout.RECORD_WORDS)
-        record = _RECORD.unpack_from(self._memory, start)
+        record = RECORD.unpack_from(self._memory, start)
         whole = 0 < record[layout.INDEX] == record[layout.CHECK]
         # The writer can overtake a reader in mid-record, so the two ends agreeing is not enough.
-        return record if whole and record == _RECORD.unpack_from(self._memory, start) else None
+        return record if whole and record == RECORD.unpack_from(self._memory, start) else None
 
     def _operation(self, slot: int, record: tuple[int, ...], now: int) -> Operation | None:
         call = self.call(record[layout.CALL])

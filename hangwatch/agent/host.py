@@ -18,9 +18,11 @@ from hangwatch.agent.collect import collect
 from hangwatch.agent.details import host_details
 from hangwatch.agent.leftovers import remove_leftovers
 from hangwatch.agent.link import Link, Target
+from hangwatch.agent.pacer import LOOK_S, Pacer
 from hangwatch.agent.profile.profiler import Profiler
 from hangwatch.agent.rank import RankAgent
 from hangwatch.agent.roster import Roster
+from hangwatch.model.rank import RankState
 from hangwatch.model.run import Host
 from hangwatch.model.stack import Dump
 from hangwatch.probe.settings import AGENT_PID_FILE, logs_folder
@@ -30,7 +32,7 @@ from hangwatch.terminal import say
 
 log = logging.getLogger(__name__)
 
-_SUSPENDED_S = 5.0  # a beat this late means that the agent itself was not running
+_SUSPENDED_S = 5.0  # a look this late means that the agent itself was not running
 _ORPHANED_S = 10.0  # with no coordinator and no rank left, there is nothing to wait for
 _UNREACHED_S = 30.0  # before saying so; on another node the coordinator may start later
 
@@ -54,7 +56,7 @@ class HostAgent:
         self._leave_by = float("inf")
         self._stays_for_coordinator = True
         self._said: set[str] = set()
-        self._interval = 0.5
+        self._pacer = Pacer(time.monotonic())
         self._run_id = ""  # as the probes know it
         self._coordinators_run_id = "" if options.guest else options.run_id
         self._folder: Path | None = None
@@ -92,19 +94,20 @@ class HostAgent:
         os.write(self._ringer, b".")
 
     def serve(self) -> None:
-        beaten = useful = reached = time.monotonic()
+        looked = useful = reached = time.monotonic()
         while not self._done:
-            died = self._wait(beaten + self._interval - time.monotonic())
+            died = self._wait(looked + LOOK_S - time.monotonic())
             while not self._inbox.empty():
                 message = self._inbox.get()
                 self._obey(message) if isinstance(message, pb.Command) else self._answer(*message)
             now = time.monotonic()
-            if now - beaten > self._interval + _SUSPENDED_S:
+            if now - looked > _SUSPENDED_S:
                 for agent in self._agents:
                     agent.forget_time(now)
-            if not self._done and (died or now - beaten >= self._interval):
-                beaten = now
-                self.link.send(self._heartbeat())
+            if not self._done and (died or now - looked >= LOOK_S):
+                looked, states = now, self._look()
+                if self._pacer.is_due(states, now) or died:
+                    self.link.send(self._heartbeat(states))
                 self._start_samples()
             if self.link.is_up or not self.living_ranks:
                 reached = now
@@ -155,7 +158,7 @@ class HostAgent:
     def _obey(self, command: pb.Command) -> None:
         which = command.WhichOneof("command")
         if which == "welcome":
-            self._interval = min(max(command.welcome.seconds_between_heartbeats, 0.1), 60)
+            self._pacer.interval = min(command.welcome.seconds_between_heartbeats, 60)
             run_id = self._coordinators_run_id = command.welcome.run_id
             if not self._options.run_id and run_id != self._run_id and run_id.isalnum():
                 self._end_run()
@@ -189,7 +192,10 @@ class HostAgent:
     def _answer(self, request: pb.Collect, dumps: "Future[dict[RankAgent, Dump]]") -> None:
         if dumps.exception():
             log.error("taking stacks failed", exc_info=dumps.exception())
-        heartbeat = self._heartbeat({} if dumps.exception() else dumps.result(), in_full=True)
+        heartbeat = self._heartbeat(self._look(in_full=True))
+        if not dumps.exception():
+            seated = (item for item in dumps.result().items() if item[0] in self._agents)
+            heartbeat.dumps = codec.encode_dumps({agent.seat.rank: dump for agent, dump in seated})
         heartbeat.answers = request.id
         details = host_details(self._host, self._agents)
         details.node = self._node
@@ -205,16 +211,14 @@ class HostAgent:
             guest=options.run_id if options.guest else "",
         )
 
-    def _heartbeat(
-        self, dumps: dict[RankAgent, Dump] | None = None, in_full: bool = False
-    ) -> pb.Heartbeat:
-        heartbeat = self._envelope()
+    def _look(self, in_full: bool = False) -> list[RankState]:
         self._agents = self._roster.ranks(time.monotonic()) if self._roster else []
         pids = {agent.pid for agent in self._agents}
-        for agent in self._agents:
-            report = heartbeat.ranks.add(state=codec.encode(agent.state(pids, in_full)))
-            if dumps and agent in dumps:
-                report.dump = codec.encode(dumps[agent])
+        return [agent.state(pids, in_full) for agent in self._agents]
+
+    def _heartbeat(self, states: list[RankState]) -> pb.Heartbeat:
+        heartbeat = self._envelope()
+        heartbeat.ranks.extend(map(codec.encode, states))
         return heartbeat
 
     def _start_samples(self) -> None:

@@ -5,6 +5,7 @@ psutil has most of these, but not for single threads, and takes several times as
 
 import os
 import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
@@ -21,6 +22,20 @@ def read(path: str) -> str:
         while chunk := os.read(descriptor, 65536):
             data += chunk
         return data.decode(errors="replace")
+    except OSError:
+        return ""
+    finally:
+        os.close(descriptor)
+
+
+def read_short(path: str) -> str:
+    """A file of a few lines, which the kernel gives in one piece."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError:
+        return ""
+    try:
+        return os.read(descriptor, _PAGE).decode(errors="replace")
     except OSError:
         return ""
     finally:
@@ -59,7 +74,7 @@ class Stat(NamedTuple):
 
 
 def stat(pid: int) -> Stat | None:
-    head, _, tail = read(f"/proc/{pid}/stat").rpartition(")")
+    head, _, tail = read_short(f"/proc/{pid}/stat").rpartition(")")
     words = tail.split()
     if len(words) < 50:
         return None
@@ -96,7 +111,7 @@ class Schedule(NamedTuple):
 
 
 def schedule(pid: int, tid: int) -> Schedule:
-    words = read(f"/proc/{pid}/task/{tid}/schedstat").split()
+    words = read_short(f"/proc/{pid}/task/{tid}/schedstat").split()
     return (
         Schedule(int(words[0]) / 1e9, int(words[1]) / 1e9, int(words[2])) if words else Schedule()
     )
@@ -147,6 +162,16 @@ def ancestors(pid: int) -> list[int]:
     while (status := stat(pid)) and status.parent > 0:
         pid = status.parent
         found.append(pid)
+    return found
+
+
+def all_ancestors(pids: Iterable[int]) -> set[int]:
+    """Of any of them. Those that they share are read once."""
+    found: set[int] = set()
+    for pid in pids:
+        while (status := stat(pid)) and status.parent > 0 and status.parent not in found:
+            pid = status.parent
+            found.add(pid)
     return found
 
 

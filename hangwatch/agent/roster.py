@@ -76,7 +76,7 @@ class Roster:
         self._strangers &= pids
         logged = {a.pid for a in self._logged.values() if a.death.died_at is None}
         ranks = {a.pid for a in self._candidates() if a.death.died_at is None}
-        above_ranks = {ancestor for pid in ranks for ancestor in proc.ancestors(pid)}
+        above_ranks = proc.all_ancestors(ranks)
         for pid in sorted(pids - self._strangers - logged - self._unlogged.keys() - above_ranks):
             if proc.age(f"/proc/{pid}") < _TIME_TO_OPEN_A_LOG_S:
                 continue
@@ -94,9 +94,9 @@ class Roster:
                 self._unlogged[pid] = RankAgent(pid, self._host, seat)
                 ranks.add(pid)
         # A shell, or a launcher that we took for a rank, gives way to the ranks below it.
-        above_ranks = {ancestor for pid in ranks for ancestor in proc.ancestors(pid)}
-        for pid in self._unlogged.keys() & (above_ranks | logged):
-            self._unlogged.pop(pid).death.close()
+        if self._unlogged:
+            for pid in self._unlogged.keys() & (proc.all_ancestors(ranks) | logged):
+                self._unlogged.pop(pid).death.close()
 
     def _is_a_ranks_child(self, pid: int, env: dict[str, str]) -> bool:
         ancestors = proc.ancestors(pid)
@@ -115,6 +115,8 @@ class Roster:
             if agent not in seated:
                 agent.death.check(0.0)
         ended = [(key, agent) for key, agent in everyone if agent.death.died_at is not None]
+        if not ended:
+            return
         live_worlds = {agent.seat.world for agent in seated if agent.death.died_at is None}
         stale = [a for _, a in ended if a.seat.world not in live_worlds]
         stale = [a for a in stale[:-_MOST_ENDED] if a.seat.world != stale[-1].seat.world]

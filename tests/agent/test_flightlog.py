@@ -1,5 +1,6 @@
 """The reader against the real writer."""
 
+import random
 import subprocess
 import sys
 import time
@@ -61,3 +62,25 @@ for n in range(1, 10**9):
     operations = [operation for ring in rings for operation in ring.recent + ring.pending]
     assert len(operations) > layout.RECORD_COUNT
     assert all(o.index == o.comm == o.seq == o.peer == o.tag == o.nbytes for o in operations)
+
+
+def test_a_reader_that_has_followed_the_ring_agrees_with_a_new_one(tmp_path):
+    writer, follower = opened(tmp_path / "rank.log")
+    call, chance = writer.call("Isend", "send", "async"), random.Random(0)
+    unfinished, begun = {}, 0
+    for _ in range(200):
+        before = time.monotonic_ns()
+        for _ in range(chance.choice((0, 1, 5, 100))):
+            begun += 1
+            unfinished[begun] = writer.begin(call, layout.SITES)
+        ended = chance.sample(sorted(unfinished), chance.randint(0, len(unfinished)))
+        for index in ended:
+            writer.end(unfinished.pop(index))
+        ring = follower.ring(0, 5, layout.RECORD_COUNT)
+        assert ring == FlightLog(follower.path).ring(0, 5, layout.RECORD_COUNT)
+        assert ring.operations == begun
+        assert [operation.index for operation in ring.pending] == sorted(unfinished)
+        finished = [index for index in range(1, begun + 1) if index not in unfinished]
+        assert [operation.index for operation in ring.recent] == finished[-5:]
+        records = follower.records_since(before)
+        assert {record[layout.INDEX] for record in records} == {*unfinished, *ended}
