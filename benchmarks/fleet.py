@@ -14,13 +14,14 @@ import psutil
 
 from benchmarks.fleet_ranks import FleetJob
 from benchmarks.jobs import cpu_seconds, peak_memory
+from hangwatch.agent.pacer import LOOK_S, Pacer
 from hangwatch.bundle.folder import PLAN, RunFolder, folders_below
 from hangwatch.bundle.read import read_bundle
 from hangwatch.model.plan import Plan
 from hangwatch.model.run import Host
 from hangwatch.rpc import codec
 from hangwatch.rpc import watch_pb2 as pb
-from hangwatch.rpc.channel import SECRET_KEY
+from hangwatch.rpc.channel import COMPRESSION, SECRET_KEY
 from hangwatch.rpc.secret import read_secret
 from hangwatch.rpc.watch_pb2_grpc import CoordinatorStub
 from tests.harness import PATIENCE_S, Job, Jobs, wait_until
@@ -48,7 +49,7 @@ class _Host:
         self._name, self._job, self._plan, self._secret = f"node-{number}", job, plan, secret
         self._ranks = range(number * RANKS_PER_HOST, (number + 1) * RANKS_PER_HOST)
         self._offset = Random(number).random()  # hosts do not beat in time with each other
-        self._interval = 0.5
+        self._pacer = Pacer(time.monotonic())
         self._writing = asyncio.Lock()
 
     async def serve(self) -> None:
@@ -57,7 +58,9 @@ class _Host:
             stub = CoordinatorStub(channel)  # type: ignore[no-untyped-call]
             metadata = ((SECRET_KEY, self._secret),)
             while True:  # as an agent does: gRPC turns calls away when too many come at once
-                self._stream = stub.Watch(metadata=metadata, wait_for_ready=True)
+                self._stream = stub.Watch(
+                    metadata=metadata, wait_for_ready=True, compression=COMPRESSION
+                )
                 beats = asyncio.create_task(self._beat())
                 try:
                     with suppress(*_BROKEN):
@@ -69,7 +72,7 @@ class _Host:
     async def _obey(self) -> None:
         async for command in self._stream:
             if command.HasField("welcome"):
-                self._interval = command.welcome.seconds_between_heartbeats
+                self._pacer.interval = command.welcome.seconds_between_heartbeats
             elif command.HasField("collect"):
                 await self._send(command.collect)
 
@@ -77,19 +80,25 @@ class _Host:
         with suppress(*_BROKEN):
             async with self._writing:
                 await self._stream.write(pb.Heartbeat(run_id=self._plan.run.id, host=self._name))
+            await self._send(None)
+            await asyncio.sleep(self._offset * _SETTLING_S)
+            # Its ranks are alike but for the culprit, and a healthy one gives the pacer no news.
+            witness = self._job.culprit if self._job.culprit in self._ranks else self._ranks[0]
             while True:
-                await self._send(None)
-                beat = self._interval
-                await asyncio.sleep(beat - (time.monotonic() - self._offset * beat) % beat)
+                has_failed = self._job.failed_at < (now := time.monotonic())
+                states = [self._job.state(witness, self._name, False)] if has_failed else []
+                if self._pacer.is_due(states, now):
+                    await self._send(None)
+                await asyncio.sleep(LOOK_S)
 
     async def _send(self, request: pb.Collect | None) -> None:
         async with self._writing:
             heartbeat = pb.Heartbeat(run_id=self._plan.run.id, host=self._name)
             for rank in self._ranks:
                 state = self._job.state(rank, self._name, asked=request is not None)
-                report = heartbeat.ranks.add(state=codec.encode(state))
-                if request is not None and request.stacks != pb.Collect.NONE:
-                    report.dump = codec.encode(self._job.dump(rank))
+                heartbeat.ranks.append(codec.encode(state))
+            if request is not None and request.stacks != pb.Collect.NONE:
+                heartbeat.dumps = codec.encode_dumps({r: self._job.dump(r) for r in self._ranks})
             if request is not None:
                 heartbeat.answers = request.id
                 heartbeat.host_details = codec.encode(Host(self._name))

@@ -10,7 +10,7 @@ import grpc
 
 from hangwatch.rpc import watch_pb2 as pb
 from hangwatch.rpc.address import Address, first_to_answer
-from hangwatch.rpc.channel import Connection
+from hangwatch.rpc.channel import COMPRESSION, Connection
 
 _REDIAL_S = 0.1, 2.0  # at first, and at the longest
 _REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
@@ -69,8 +69,9 @@ class Link:
         outbox.put(self._hello)
         with connection.channel:
             try:
-                heartbeats = iter(outbox.get, None)
-                for command in connection.stub.Watch(heartbeats, metadata=connection.metadata):
+                for command in connection.stub.Watch(
+                    iter(outbox.get, None), metadata=connection.metadata, compression=COMPRESSION
+                ):
                     self._outbox, self.refusal = outbox, ""
                     self._obey(command)
             except grpc.RpcError as error:

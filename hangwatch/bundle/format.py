@@ -1,10 +1,7 @@
-"""The members of a bundle, and the shape in which they store the model."""
-
-from msgspec.structs import replace
+"""The members of a bundle."""
 
 from hangwatch.model.base import Record
 from hangwatch.model.run import Host, Incident, Run
-from hangwatch.model.stack import Dump, Frame
 from hangwatch.model.verdict import Verdict
 
 FORMAT = "hangwatch-bundle"
@@ -12,7 +9,7 @@ VERSION = 1
 
 MANIFEST = "manifest.json"
 EVIDENCE = "evidence.json"  # without the dumps
-STACKS = "stacks.json"
+STACKS = "stacks.json"  # PackedDumps
 VERDICT_TEXT = "verdict.txt"
 STACKS_TEXT = "stacks.txt"
 
@@ -33,35 +30,3 @@ class Manifest(Header):
     run: Run
     incident: Incident
     hosts: tuple[Host, ...] = ()
-
-
-class Stacks(Record):
-    """Most ranks have the same few stacks, so each distinct one is stored once."""
-
-    stacks: list[tuple[Frame, ...]]
-    dumps: dict[int, Dump]  # with no frames
-    uses: dict[int, list[tuple[int, int]]]  # for each thread: its stack, and its native stack
-
-    @classmethod
-    def pack(cls, dumps: dict[int, Dump]) -> "Stacks":
-        numbers: dict[tuple[Frame, ...], int] = {(): 0}
-        packed = cls([], {}, {})
-        for rank, dump in dumps.items():
-            packed.uses[rank] = [
-                (
-                    numbers.setdefault(thread.frames, len(numbers)),
-                    numbers.setdefault(thread.native_frames, len(numbers)),
-                )
-                for thread in dump.threads
-            ]
-            bare = tuple(replace(thread, frames=(), native_frames=()) for thread in dump.threads)
-            packed.dumps[rank] = replace(dump, threads=bare)
-        packed.stacks = list(numbers)
-        return packed
-
-    def unpack(self) -> dict[int, Dump]:
-        """Raises LookupError or ValueError if the three parts do not fit together."""
-        for rank, dump in self.dumps.items():
-            for thread, (python, native) in zip(dump.threads, self.uses[rank], strict=True):
-                thread.frames, thread.native_frames = self.stacks[python], self.stacks[native]
-        return self.dumps

@@ -12,6 +12,7 @@ from hangwatch.errors import UserError
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.ranges import MAX_RANKS
 from hangwatch.model.run import Bundle
+from hangwatch.model.stack import PackedDumps
 
 # Ten times what 16,384 ranks need.
 MAX_FILE_BYTES = 256 << 20
@@ -83,5 +84,5 @@ def _read(path: Path, archive: zipfile.ZipFile) -> Bundle:
         raise ValueError("a rank is stored under a wrong number")
     if not evidence.silent.keys() <= evidence.ranks.keys():
         raise ValueError("a rank that was never heard from is said to have fallen silent")
-    evidence.dumps = member(format.STACKS, format.Stacks).unpack()
+    evidence.dumps = member(format.STACKS, PackedDumps).unpack()
     return Bundle(manifest.run, manifest.incident, evidence, manifest.hosts)

@@ -31,6 +31,7 @@ from hangwatch.terminal import say
 log = logging.getLogger(__name__)
 
 _TICKS_PER_BEAT = 3
+_LONGEST_TICK_S = 1.5  # agents tell of a stall out of turn, however far apart their beats are
 _SUSPENDED_S = 5.0  # a tick this late means that the coordinator itself was not running
 _BEATS_PER_SUMMARY = 10  # heartbeats are further apart in the jobs whose summaries cost more
 _LAUNCHER_GRACE_S = 2.0  # for it to end its own ranks, before the agents do
@@ -63,7 +64,7 @@ class Coordinator:
 
     @property
     def tick_seconds(self) -> float:
-        return self.hosts.interval / _TICKS_PER_BEAT
+        return min(self.hosts.interval / _TICKS_PER_BEAT, _LONGEST_TICK_S)
 
     def tick(self, suspended: bool = False) -> None:
         """`suspended`: the user has stopped the job from its terminal."""

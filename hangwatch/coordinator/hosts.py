@@ -11,7 +11,7 @@ from hangwatch.coordinator.worlds import Worlds
 from hangwatch.model.ranges import MAX_RANKS
 from hangwatch.model.rank import RankState
 from hangwatch.model.run import Host
-from hangwatch.model.stack import Dump, Frame
+from hangwatch.model.stack import Dump
 from hangwatch.rpc import codec
 from hangwatch.rpc import watch_pb2 as pb
 
@@ -52,7 +52,6 @@ class Round:
     complete: asyncio.Event = field(default_factory=asyncio.Event)
     answered: set[str] = field(default_factory=set)
     dumps: dict[int, Dump] = field(default_factory=dict)
-    stacks: dict[tuple[Frame, ...], tuple[Frame, ...]] = field(default_factory=dict)
 
 
 class Hosts:
@@ -92,16 +91,12 @@ class Hosts:
     def receive(self, hello: pb.Heartbeat, heartbeat: pb.Heartbeat, commands: Commands) -> None:
         """Raises ValueError or codec.MALFORMED, and changes nothing, unless all is sound."""
         name = hello.host
-        states = [codec.decode_state(report.state) for report in heartbeat.ranks]
+        states = list(map(codec.decode_state, heartbeat.ranks))
         for state in states:
             if state.host != name or not 0 <= state.rank < max(state.size, 1) <= MAX_RANKS:
                 raise ValueError(f"rank {state.rank} of {state.size} is not a rank of {name}")
         round_ = self._rounds.get(heartbeat.answers)
-        dumps = {
-            state.rank: codec.decode_dump(report.dump)
-            for state, report in zip(states, heartbeat.ranks if round_ else (), strict=False)
-            if round_ and report.dump and state.world == round_.world
-        }
+        dumps = codec.decode_dumps(heartbeat.dumps) if round_ and heartbeat.dumps else {}
         link = self.links[name]
         if heartbeat.host_details:
             link.details = codec.decode_host(heartbeat.host_details)
@@ -109,10 +104,8 @@ class Hosts:
         agent.heard, agent.commands, agent.states = time.monotonic(), commands, states
         self._worlds.update(name, [state for each in link.agents.values() for state in each.states])
         if round_ is not None:
-            for dump in dumps.values():
-                for thread in dump.threads:  # most ranks have the same stacks: keep each once
-                    thread.frames = round_.stacks.setdefault(thread.frames, thread.frames)
-            round_.dumps |= dumps
+            own = {state.rank for state in states if state.world == round_.world}
+            round_.dumps |= {rank: dumps[rank] for rank in own & dumps.keys()}
             self._excuse(round_, agent)
             if round_.awaited.isdisjoint(link.agents.values()):
                 round_.answered.add(name)

@@ -62,6 +62,7 @@ class Service:
                 # A sidecar speaks of the attempt before until it has read its welcome.
                 if heartbeat.run_id == hosts.run_id:
                     hosts.receive(hello, heartbeat, commands)
+                del heartbeat  # or each of thousands of streams keeps its last
 
         tasks = []
         try:

@@ -123,4 +123,7 @@ class RankState(Record):
         return bool(end.failure or end.signal or end.status or vanished)
 
     def communicator(self, key: int) -> Communicator | None:
-        return next((comm for comm in self.communicators if comm.key == key), None)
+        for comm in self.communicators:  # a generator would double the time of a large diagnosis
+            if comm.key == key:
+                return comm
+        return None

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal
 
+from msgspec.structs import replace
+
 from hangwatch.model.base import Record, Value
 from hangwatch.probe.code import is_library
 
@@ -79,3 +81,35 @@ class Dump(Record):
     parents: dict[int, int] = {}  # of each descendant
     gaps: tuple[str, ...] = ()  # what is missing, why, and the remedy
     age: float = 0.0  # above 0 when the rank is gone and this is its last sample
+
+
+class PackedDumps(Record):
+    """Most ranks have the same few stacks, so each distinct one is sent or stored once."""
+
+    stacks: list[tuple[Frame, ...]]
+    dumps: dict[int, Dump]  # with no frames
+    uses: dict[int, list[tuple[int, int]]]  # for each thread: its stack, and its native stack
+
+    @classmethod
+    def pack(cls, dumps: dict[int, Dump]) -> "PackedDumps":
+        numbers: dict[tuple[Frame, ...], int] = {(): 0}
+        packed = cls([], {}, {})
+        for rank, dump in dumps.items():
+            packed.uses[rank] = [
+                (
+                    numbers.setdefault(thread.frames, len(numbers)),
+                    numbers.setdefault(thread.native_frames, len(numbers)),
+                )
+                for thread in dump.threads
+            ]
+            bare = tuple(replace(thread, frames=(), native_frames=()) for thread in dump.threads)
+            packed.dumps[rank] = replace(dump, threads=bare)
+        packed.stacks = list(numbers)
+        return packed
+
+    def unpack(self) -> dict[int, Dump]:
+        """Raises LookupError or ValueError if the three parts do not fit together."""
+        for rank, dump in self.dumps.items():
+            for thread, (python, native) in zip(dump.threads, self.uses[rank], strict=True):
+                thread.frames, thread.native_frames = self.stacks[python], self.stacks[native]
+        return self.dumps

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from operator import attrgetter
 
 from hangwatch.diagnosis import words
 from hangwatch.model.evidence import Evidence
@@ -14,6 +15,7 @@ from hangwatch.terminal import printable
 
 _LAST_OPERATIONS = 5
 _MOST_GROUPS = 32
+_DESCRIBED = attrgetter(*set(Operation.__struct_fields__) - {"index", "age", "duration"})
 
 
 def stacks_text(evidence: Evidence) -> str:
@@ -99,8 +101,15 @@ def only_counted(state: RankState) -> tuple[str, ...]:
 
 def operation_lines(evidence: Evidence, most_groups: int = _MOST_GROUPS) -> Iterator[str]:
     groups: dict[tuple[str, ...], list[int]] = {}
+    texts: dict[object, tuple[str, ...]] = {}  # thousands of ranks have the same few histories
     for rank, state in evidence.ranks.items():
-        history = tuple(describe_operation(o, state) for o in last_operations(state))
+        last = last_operations(state)
+        key = (
+            tuple([(_DESCRIBED(o), o.duration is None) for o in last]),
+            tuple([(comm.key, comm.name) for comm in state.communicators]),
+        )
+        if (history := texts.get(key)) is None:
+            history = texts[key] = tuple(describe_operation(o, state) for o in last)
         groups.setdefault(history + only_counted(state), []).append(rank)
     groups.pop((), None)
     if groups:

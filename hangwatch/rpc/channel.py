@@ -8,6 +8,8 @@ from hangwatch.rpc.watch_pb2_grpc import CoordinatorStub
 
 SECRET_KEY = "hangwatch-secret"
 # A host's stacks: a few hundred threads on each of a few dozen ranks stay well below this.
+# A host's ranks repeat each other, and gRPC keeps 64 kB for each stream whose messages are large.
+COMPRESSION = grpc.Compression.Deflate
 MAX_HEARTBEAT_BYTES = 16 << 20
 
 _OPTIONS = [

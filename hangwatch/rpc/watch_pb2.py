@@ -13,7 +13,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18hangwatch/v1/watch.proto\x12\x0changwatch.v1\"\x98\x01\n\tHeartbeat\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\'\n\x05ranks\x18\x04 \x03(\x0b\x32\x18.hangwatch.v1.RankReport\x12\x0f\n\x07\x61nswers\x18\x05 \x01(\x04\x12\x14\n\x0chost_details\x18\x06 \x01(\x0c\x12\r\n\x05guest\x18\x07 \x01(\t\")\n\nRankReport\x12\r\n\x05state\x18\x01 \x01(\x0c\x12\x0c\n\x04\x64ump\x18\x02 \x01(\x0c\"\xda\x01\n\x07\x43ommand\x12(\n\x07welcome\x18\x01 \x01(\x0b\x32\x15.hangwatch.v1.WelcomeH\x00\x12(\n\x07\x63ollect\x18\x02 \x01(\x0b\x32\x15.hangwatch.v1.CollectH\x00\x12 \n\x03\x65nd\x18\x03 \x01(\x0b\x32\x11.hangwatch.v1.EndH\x00\x12$\n\x05leave\x18\x04 \x01(\x0b\x32\x13.hangwatch.v1.LeaveH\x00\x12(\n\x07profile\x18\x05 \x01(\x0b\x32\x15.hangwatch.v1.ProfileH\x00\x42\t\n\x07\x63ommand\"=\n\x07Welcome\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\"\n\x1aseconds_between_heartbeats\x18\x02 \x01(\x01\"\x9b\x01\n\x07\x43ollect\x12\n\n\x02id\x18\x01 \x01(\x04\x12\r\n\x05world\x18\x02 \x01(\t\x12,\n\x06stacks\x18\x03 \x01(\x0e\x32\x1c.hangwatch.v1.Collect.Stacks\x12\r\n\x05ranks\x18\x04 \x03(\x05\"8\n\x06Stacks\x12\x08\n\x04NONE\x10\x00\x12\n\n\x06PYTHON\x10\x01\x12\x0c\n\x08\x46\x41LLBACK\x10\x02\x12\n\n\x06NATIVE\x10\x03\"\x14\n\x03\x45nd\x12\r\n\x05world\x18\x01 \x01(\t\"8\n\x07Profile\x12\r\n\x05world\x18\x01 \x01(\t\x12\r\n\x05ranks\x18\x02 \x03(\x05\x12\x0f\n\x07seconds\x18\x03 \x01(\x05\"\x07\n\x05Leave\"\x0f\n\rStatusRequest\".\n\x0bStatusReply\x12\x0f\n\x07summary\x18\x01 \x01(\x0c\x12\x0e\n\x06worlds\x18\x02 \x01(\x0c\"\x11\n\x0fSnapshotRequest\" \n\rSnapshotReply\x12\x0f\n\x07\x62undles\x18\x01 \x03(\t2\xd4\x01\n\x0b\x43oordinator\x12;\n\x05Watch\x12\x17.hangwatch.v1.Heartbeat\x1a\x15.hangwatch.v1.Command(\x01\x30\x01\x12@\n\x06Status\x12\x1b.hangwatch.v1.StatusRequest\x1a\x19.hangwatch.v1.StatusReply\x12\x46\n\x08Snapshot\x12\x1d.hangwatch.v1.SnapshotRequest\x1a\x1b.hangwatch.v1.SnapshotReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18hangwatch/v1/watch.proto\x12\x0changwatch.v1\"\x8d\x01\n\tHeartbeat\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\r\n\x05ranks\x18\x04 \x03(\x0c\x12\x0f\n\x07\x61nswers\x18\x05 \x01(\x04\x12\x14\n\x0chost_details\x18\x06 \x01(\x0c\x12\r\n\x05guest\x18\x07 \x01(\t\x12\r\n\x05\x64umps\x18\x08 \x01(\x0c\"\xda\x01\n\x07\x43ommand\x12(\n\x07welcome\x18\x01 \x01(\x0b\x32\x15.hangwatch.v1.WelcomeH\x00\x12(\n\x07\x63ollect\x18\x02 \x01(\x0b\x32\x15.hangwatch.v1.CollectH\x00\x12 \n\x03\x65nd\x18\x03 \x01(\x0b\x32\x11.hangwatch.v1.EndH\x00\x12$\n\x05leave\x18\x04 \x01(\x0b\x32\x13.hangwatch.v1.LeaveH\x00\x12(\n\x07profile\x18\x05 \x01(\x0b\x32\x15.hangwatch.v1.ProfileH\x00\x42\t\n\x07\x63ommand\"=\n\x07Welcome\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\"\n\x1aseconds_between_heartbeats\x18\x02 \x01(\x01\"\x9b\x01\n\x07\x43ollect\x12\n\n\x02id\x18\x01 \x01(\x04\x12\r\n\x05world\x18\x02 \x01(\t\x12,\n\x06stacks\x18\x03 \x01(\x0e\x32\x1c.hangwatch.v1.Collect.Stacks\x12\r\n\x05ranks\x18\x04 \x03(\x05\"8\n\x06Stacks\x12\x08\n\x04NONE\x10\x00\x12\n\n\x06PYTHON\x10\x01\x12\x0c\n\x08\x46\x41LLBACK\x10\x02\x12\n\n\x06NATIVE\x10\x03\"\x14\n\x03\x45nd\x12\r\n\x05world\x18\x01 \x01(\t\"8\n\x07Profile\x12\r\n\x05world\x18\x01 \x01(\t\x12\r\n\x05ranks\x18\x02 \x03(\x05\x12\x0f\n\x07seconds\x18\x03 \x01(\x05\"\x07\n\x05Leave\"\x0f\n\rStatusRequest\".\n\x0bStatusReply\x12\x0f\n\x07summary\x18\x01 \x01(\x0c\x12\x0e\n\x06worlds\x18\x02 \x01(\x0c\"\x11\n\x0fSnapshotRequest\" \n\rSnapshotReply\x12\x0f\n\x07\x62undles\x18\x01 \x03(\t2\xd4\x01\n\x0b\x43oordinator\x12;\n\x05Watch\x12\x17.hangwatch.v1.Heartbeat\x1a\x15.hangwatch.v1.Command(\x01\x30\x01\x12@\n\x06Status\x12\x1b.hangwatch.v1.StatusRequest\x1a\x19.hangwatch.v1.StatusReply\x12\x46\n\x08Snapshot\x12\x1d.hangwatch.v1.SnapshotRequest\x1a\x1b.hangwatch.v1.SnapshotReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -21,31 +21,29 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hangwatch.v1.watch_pb2', _g
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_HEARTBEAT']._serialized_start=43
-  _globals['_HEARTBEAT']._serialized_end=195
-  _globals['_RANKREPORT']._serialized_start=197
-  _globals['_RANKREPORT']._serialized_end=238
-  _globals['_COMMAND']._serialized_start=241
-  _globals['_COMMAND']._serialized_end=459
-  _globals['_WELCOME']._serialized_start=461
-  _globals['_WELCOME']._serialized_end=522
-  _globals['_COLLECT']._serialized_start=525
-  _globals['_COLLECT']._serialized_end=680
-  _globals['_COLLECT_STACKS']._serialized_start=624
-  _globals['_COLLECT_STACKS']._serialized_end=680
-  _globals['_END']._serialized_start=682
-  _globals['_END']._serialized_end=702
-  _globals['_PROFILE']._serialized_start=704
-  _globals['_PROFILE']._serialized_end=760
-  _globals['_LEAVE']._serialized_start=762
-  _globals['_LEAVE']._serialized_end=769
-  _globals['_STATUSREQUEST']._serialized_start=771
-  _globals['_STATUSREQUEST']._serialized_end=786
-  _globals['_STATUSREPLY']._serialized_start=788
-  _globals['_STATUSREPLY']._serialized_end=834
-  _globals['_SNAPSHOTREQUEST']._serialized_start=836
-  _globals['_SNAPSHOTREQUEST']._serialized_end=853
-  _globals['_SNAPSHOTREPLY']._serialized_start=855
-  _globals['_SNAPSHOTREPLY']._serialized_end=887
-  _globals['_COORDINATOR']._serialized_start=890
-  _globals['_COORDINATOR']._serialized_end=1102
+  _globals['_HEARTBEAT']._serialized_end=184
+  _globals['_COMMAND']._serialized_start=187
+  _globals['_COMMAND']._serialized_end=405
+  _globals['_WELCOME']._serialized_start=407
+  _globals['_WELCOME']._serialized_end=468
+  _globals['_COLLECT']._serialized_start=471
+  _globals['_COLLECT']._serialized_end=626
+  _globals['_COLLECT_STACKS']._serialized_start=570
+  _globals['_COLLECT_STACKS']._serialized_end=626
+  _globals['_END']._serialized_start=628
+  _globals['_END']._serialized_end=648
+  _globals['_PROFILE']._serialized_start=650
+  _globals['_PROFILE']._serialized_end=706
+  _globals['_LEAVE']._serialized_start=708
+  _globals['_LEAVE']._serialized_end=715
+  _globals['_STATUSREQUEST']._serialized_start=717
+  _globals['_STATUSREQUEST']._serialized_end=732
+  _globals['_STATUSREPLY']._serialized_start=734
+  _globals['_STATUSREPLY']._serialized_end=780
+  _globals['_SNAPSHOTREQUEST']._serialized_start=782
+  _globals['_SNAPSHOTREQUEST']._serialized_end=799
+  _globals['_SNAPSHOTREPLY']._serialized_start=801
+  _globals['_SNAPSHOTREPLY']._serialized_end=833
+  _globals['_COORDINATOR']._serialized_start=836
+  _globals['_COORDINATOR']._serialized_end=1048
 # @@protoc_insertion_point(module_scope)

@@ -35,13 +35,14 @@ class Heartbeat(google.protobuf.message.Message):
     ANSWERS_FIELD_NUMBER: builtins.int
     HOST_DETAILS_FIELD_NUMBER: builtins.int
     GUEST_FIELD_NUMBER: builtins.int
+    DUMPS_FIELD_NUMBER: builtins.int
     job_id: builtins.str
     run_id: builtins.str
     """empty until the agent has been welcomed"""
     host: builtins.str
     @property
-    def ranks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RankReport]:
-        """a rank that is left out is no longer on this host"""
+    def ranks(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
+        """RankState; a rank that is left out is no longer on this host"""
     answers: builtins.int
     """the Collect that this was taken for, or 0"""
     host_details: builtins.bytes
@@ -50,40 +51,23 @@ class Heartbeat(google.protobuf.message.Message):
     """Set by the agent of a `hangwatch run` that has joined from outside: that command's own id. It
     tells apart several on one host.
     """
+    dumps: builtins.bytes
+    """PackedDumps of the world that was asked about; only with an answer"""
     def __init__(
         self,
         *,
         job_id: builtins.str = ...,
         run_id: builtins.str = ...,
         host: builtins.str = ...,
-        ranks: collections.abc.Iterable[global___RankReport] | None = ...,
+        ranks: collections.abc.Iterable[builtins.bytes] | None = ...,
         answers: builtins.int = ...,
         host_details: builtins.bytes = ...,
         guest: builtins.str = ...,
+        dumps: builtins.bytes = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["answers", b"answers", "guest", b"guest", "host", b"host", "host_details", b"host_details", "job_id", b"job_id", "ranks", b"ranks", "run_id", b"run_id"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["answers", b"answers", "dumps", b"dumps", "guest", b"guest", "host", b"host", "host_details", b"host_details", "job_id", b"job_id", "ranks", b"ranks", "run_id", b"run_id"]) -> None: ...
 
 global___Heartbeat = Heartbeat
-
-@typing_extensions.final
-class RankReport(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    STATE_FIELD_NUMBER: builtins.int
-    DUMP_FIELD_NUMBER: builtins.int
-    state: builtins.bytes
-    """RankState"""
-    dump: builtins.bytes
-    """Dump; only with an answer"""
-    def __init__(
-        self,
-        *,
-        state: builtins.bytes = ...,
-        dump: builtins.bytes = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["dump", b"dump", "state", b"state"]) -> None: ...
-
-global___RankReport = RankReport
 
 @typing_extensions.final
 class Command(google.protobuf.message.Message):

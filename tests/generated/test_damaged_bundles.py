@@ -17,7 +17,7 @@ from hangwatch.diagnosis import diagnose
 from hangwatch.errors import UserError
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.run import Bundle, Host, Incident, Run
-from hangwatch.model.stack import Blocker, Dump, Frame, Thread
+from hangwatch.model.stack import Blocker, Dump, Frame, PackedDumps, Thread
 from hangwatch.report.formats import FORMATS
 from tests.generated.heartbeats import Heartbeats
 from tests.generated.mutator import FAULTS
@@ -27,7 +27,7 @@ SEEDS = st.sampled_from(range(1, 2 * len(FAULTS), 2))
 MEMBERS = {
     format.MANIFEST: format.Manifest,
     format.EVIDENCE: Evidence,
-    format.STACKS: format.Stacks,
+    format.STACKS: PackedDumps,
 }
 ODD = {
     inspect.IntType: [-(2**63), -1, 0, 1, 2, 3, 1000, 2**63 - 1],

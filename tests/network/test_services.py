@@ -105,7 +105,7 @@ def test_what_is_refused_changes_no_verdict(jobs, job_options):
     crashed = RankState("w", 0, 1, host, 1, "gone", joined=True, exit=Exit(0, signal="SIGSEGV"))
 
     def beat(state=crashed, **fields):
-        report = pb.RankReport(state=state if isinstance(state, bytes) else codec.encode(state))
+        report = state if isinstance(state, bytes) else codec.encode(state)
         fields = {"job_id": "nightly", "run_id": run_id, "host": host, **fields}
         return pb.Heartbeat(ranks=[report], **fields).SerializeToString()
 

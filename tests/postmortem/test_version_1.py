@@ -11,6 +11,7 @@ from hangwatch.bundle import format
 from hangwatch.bundle.read import read_bundle
 from hangwatch.diagnosis import diagnose
 from hangwatch.model.evidence import Evidence
+from hangwatch.model.stack import PackedDumps
 from hangwatch.report.formats import FORMATS
 from tests.harness import hangwatch
 
@@ -36,7 +37,7 @@ def lost(stored, read):
     [
         (format.MANIFEST, format.Manifest),
         (format.EVIDENCE, Evidence),
-        (format.STACKS, format.Stacks),
+        (format.STACKS, PackedDumps),
     ],
 )
 def test_every_stored_field_is_still_read(member, kind):
