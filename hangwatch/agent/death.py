@@ -8,6 +8,7 @@ import signal
 import struct
 import threading
 import time
+from functools import lru_cache
 
 from hangwatch.agent import proc
 
@@ -16,6 +17,7 @@ _GET_INFO = 0xC040FF0B
 _INFO_EXIT = 1 << 3
 _INFO = struct.Struct("Q52xi")
 _OOM_KILLS = re.compile(r"\boom_kill (\d+)")
+_MOMENT_S = 0.02
 
 
 class _Obituaries:
@@ -42,6 +44,20 @@ class _Obituaries:
 _obituaries = _Obituaries()
 
 
+def _oom_kills(cgroups: tuple[str, ...]) -> int:
+    for folder in cgroups:
+        for name in ("memory.oom_control", "memory.events"):
+            if found := _OOM_KILLS.search(proc.read_short(f"{folder}/{name}")):
+                return int(found[1])
+    return 0
+
+
+@lru_cache(maxsize=8)
+def _shared_oom_kills(cgroups: tuple[str, ...], _moment: float) -> int:
+    """One reading serves all the living ranks of a cgroup in a heartbeat."""
+    return _oom_kills(cgroups)
+
+
 class DeathWatch:
     def __init__(self, pid: int, started: int) -> None:
         self._pid, self._started = pid, started
@@ -59,8 +75,8 @@ class DeathWatch:
             self.descriptor = None
         found = proc.stat(pid)
         self._seen_alive = found is not None and found.state not in "ZX"
-        self._cgroups = proc.cgroup_folders(pid, "memory")
-        self._oom_kills = self._count_oom_kills()
+        self._cgroups = tuple(proc.cgroup_folders(pid, "memory"))
+        self._oom_kills = _oom_kills(self._cgroups)
 
     def check(self, now: float) -> proc.Stat | None:
         """The process's state while it lives."""
@@ -68,15 +84,15 @@ class DeathWatch:
             found = proc.stat(self._pid)
             if found and found.started != self._started:
                 found = None
-            kills = self._count_oom_kills()
             # A main thread that has ended is a zombie while the other threads go on.
             if found and (found.state not in "ZX" or found.threads > 1):
+                kills = _shared_oom_kills(self._cgroups, time.monotonic() // _MOMENT_S)
                 if kills > self._oom_kills and found.memory and not self._is_being_killed():
                     self._oom_kills, self.other_oom_kill_at = kills, now
                 return found
             timed = None if self.descriptor is None else _obituaries.time_of(self.descriptor)
             self.died_at, self.is_timed = timed or now, self._seen_alive and timed is not None
-            self.out_of_memory = kills > self._oom_kills
+            self.out_of_memory = _oom_kills(self._cgroups) > self._oom_kills
             if found and found.exit_code:
                 self._decode(found.exit_code)
         if self.status is None and not self.signal and self.descriptor is not None:
@@ -104,13 +120,6 @@ class DeathWatch:
             self.signal = names.get(os.WTERMSIG(code), f"signal {os.WTERMSIG(code)}")
         else:
             self.status = os.WEXITSTATUS(code)
-
-    def _count_oom_kills(self) -> int:
-        for folder in self._cgroups:
-            for name in ("memory.oom_control", "memory.events"):
-                if found := _OOM_KILLS.search(proc.read_short(f"{folder}/{name}")):
-                    return int(found[1])
-        return 0
 
     def memory_limit(self) -> int:
         for folder in self._cgroups:

@@ -71,6 +71,8 @@ class FlightLog:
 
     def _fields(self, start: int, room: int) -> list[str]:
         (length,) = _LENGTH.unpack_from(self._memory, start)
+        if not length:
+            return [""]
         data = self._memory[start + _LENGTH.size : start + min(_LENGTH.size + length, room)]
         return data.decode(errors="replace").split(layout.SEPARATOR)
 
@@ -125,9 +127,9 @@ class FlightLog:
         return [words[at : at + width] for at in range(0, len(words), width)]
 
     def collectives_by_site(self) -> dict[int, int]:
-        used = self.words[layout.AT_SITES_USED] + 1
-        rows = self._table(layout.SITES, layout.SITE_WORDS, used, layout.SITE_COUNT)
-        return {layout.SITES + at * layout.SITE_WORDS: n for at, (_, n) in enumerate(rows) if n > 0}
+        used = max(0, min(self.words[layout.AT_SITES_USED] + 1, layout.SITE_COUNT))
+        sites = range(layout.SITES, layout.SITES + used * layout.SITE_WORDS, layout.SITE_WORDS)
+        return {site: calls for site in sites if (calls := self.words[site + 1]) > 0}
 
     def threads(self) -> list[list[int]]:
         """Ident, kernel id and role of each thread that the probe has noted."""

@@ -4,7 +4,7 @@ The probe has no cycles to spare for adding up the time inside operations, so th
 here, from the begin and end times in the ring.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import NamedTuple
 
 from hangwatch.agent import proc
@@ -23,7 +23,7 @@ class _Window(NamedTuple):
     seconds: float
     operations: int
     waits: dict[tuple[str | None, str], float]  # by the phase, and by what was awaited
-    messages: Counter[int]  # by site
+    messages: dict[int, int]  # by site
     nbytes: int
 
 
@@ -31,7 +31,7 @@ class Meter:
     def __init__(self, pid: int, log: FlightLog, now: float) -> None:
         self._pid, self._log = pid, log
         self._began = self._looked = self._rests_until = now
-        self._window = _Window(0, 0, {}, Counter(), 0)
+        self._window = _Window(0, 0, {}, {}, 0)
         self._phases: dict[str, float] = {}  # as the probe last had them
         self._corrections: defaultdict[str, float] = defaultdict(float)
         self._messages: defaultdict[int, float] = defaultdict(float)
@@ -109,8 +109,8 @@ def _read_window(log: FlightLog, since: float, now: float) -> _Window:
         start = max(start, min((r[layout.END] for r in records if r[layout.END]), default=0))
         stop = max(stop, *(record[layout.END] for record in records))
     main = log.words[layout.AT_MAIN_THREAD]
-    waits: defaultdict[tuple[str | None, str], float] = defaultdict(float)
-    messages: Counter[int] = Counter()
+    blocked: defaultdict[tuple[int, bool], int] = defaultdict(int)  # by phase, and whether local
+    messages: defaultdict[int, int] = defaultdict(int)
     operations = nbytes = 0
     for record in records:
         if (call := log.call(record[layout.CALL])) is None:
@@ -118,13 +118,18 @@ def _read_window(log: FlightLog, since: float, now: float) -> _Window:
         begin, end = record[layout.BEGIN], record[layout.END]
         if begin > start:
             operations += 1
-            nbytes += max(0, record[layout.NBYTES])
+            if record[layout.NBYTES] > 0:
+                nbytes += record[layout.NBYTES]
             if call.kind in ("send", "receive"):
                 messages[record[layout.SITE]] += 1
-        inside = min(end or stop, stop) - max(begin, start)
-        if inside > 0 and call.mode == "blocking" and record[layout.THREAD] == main:
-            phase, awaited = log.phase(record[layout.PHASE]), COMMUNICATION
-            if call.kind == "local":
-                awaited = DATA if phase == DATA else DEVICE  # a loader may run on the engine
-            waits[phase, awaited] += inside / 1e9
+        if call.mode == "blocking" and record[layout.THREAD] == main:
+            inside = (end if end and end < stop else stop) - (begin if begin > start else start)
+            if inside > 0:
+                blocked[record[layout.PHASE], call.kind == "local"] += inside
+    waits: defaultdict[tuple[str | None, str], float] = defaultdict(float)
+    for (number, is_local), inside in blocked.items():
+        phase, awaited = log.phase(number), COMMUNICATION
+        if is_local:
+            awaited = DATA if phase == DATA else DEVICE  # a loader may run on the engine
+        waits[phase, awaited] += inside / 1e9
     return _Window((stop - start) / 1e9, operations, waits, messages, nbytes)

@@ -48,7 +48,7 @@ class RingCopy:
         return _Block(data, slots, unfinished, max(indexes), max(ends))
 
     def last_end(self) -> int:
-        return max(map(attrgetter("last_end"), self._blocks))
+        return max([block.last_end for block in self._blocks])
 
     def unfinished(self) -> list[int]:
         """Slots, oldest first."""

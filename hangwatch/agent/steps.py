@@ -1,6 +1,7 @@
 """Finds the steps of a loop that marks none, from how often each line communicates."""
 
-from collections import Counter
+from bisect import bisect_left
+from collections import defaultdict
 
 # A line that runs this much less often than the busiest is a checkpoint or a report, not the loop.
 _RARE = 0.2
@@ -11,21 +12,22 @@ _REGULAR = 0.8
 class StepFinder:
     def __init__(self) -> None:
         self._calls: dict[int, int] = {}
-        self._looks: Counter[int] = Counter()
+        self._looks: defaultdict[int, int] = defaultdict(int)
 
     def look(self, collectives: dict[int, int], messages: dict[int, int]) -> tuple[int, int]:
         """From the calls so far at each site: the site that marks a step, and its calls."""
         calls = {site: n for site, n in (messages | collectives).items() if n > 1}
-        self._looks.update(site for site, n in calls.items() if n > self._calls.get(site, 0))
+        for site, n in calls.items():
+            self._looks[site] += n > self._calls.get(site, 0)
         self._calls = calls
         if not calls:
             return 0, 0
         # The lines of one step can fall on either side of a look.
-        enough = _REGULAR * max(self._looks[site] for site in calls) - 1
+        enough = _REGULAR * max(map(self._looks.__getitem__, calls)) - 1
         regular = [site for site in calls if self._looks[site] >= enough]
         # A step has a message for each neighbour, but seldom many collectives on one line.
         candidates = [site for site in regular if site in collectives] or regular
-        most = max(calls[site] for site in candidates)
-        fewest = min(calls[site] for site in candidates if calls[site] >= _RARE * most)
+        counts = sorted(map(calls.__getitem__, candidates))
+        fewest = counts[bisect_left(counts, _RARE * counts[-1])]
         # Of the lines that run once a step, always the same one.
         return min(site for site in candidates if 0 <= calls[site] - fewest <= 1), fewest
