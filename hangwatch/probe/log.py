@@ -158,12 +158,22 @@ class FlightLog:
         )  # fmt: skip
         return record
 
-    def begin_async(self, call: int, site: int, *details: int) -> int:
+    def begin_async(
+        self,
+        call: int,
+        site: int,
+        comm: int = 0,
+        seq: int = 0,
+        peer: int = layout.ANY,
+        tag: int = layout.ANY,
+        nbytes: int = layout.ANY,
+        dtype: int = 0,
+    ) -> int:
         """`begin`, for operations of which any number can be unfinished at once."""
         if len(self.free) < _RESERVED_RECORDS:
             self.words[AT_UNTRACKED] += 1
             return NO_RECORD
-        return self.begin(call, site, *details)
+        return self.begin(call, site, comm, seq, peer, tag, nbytes, dtype)
 
     def end(self, record: int, succeeded: bool = True) -> None:
         if record == NO_RECORD:

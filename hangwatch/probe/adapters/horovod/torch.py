@@ -52,7 +52,8 @@ def _collective(original: Function, call: Call, name_at: int, set_at: int) -> Fu
                     name = args[name_at]
                     name = name.decode() if name else f"noname.{_last_handle + 1}"
                     site = site_of(sys._getframe().f_back)
-                    record = process_set.begin(call.handed_over, site, name, *measure(tensor))
+                    nbytes, dtype = measure(tensor)
+                    record = process_set.begin(call.handed_over, site, name, nbytes, dtype)
                     log.label(record, name, tensor.shape)
             except Exception as error:
                 failed(error)
