@@ -64,7 +64,7 @@ class FlightLog:
         self._strings: dict[int, list[str]] = {0: [""]}
         self._sites: dict[int, Frame | None] = {}
         self._calls: dict[int, Call] = {}
-        self._copy = RingCopy()
+        self._copy = RingCopy(memoryview(self._memory)[8 * layout.RING : 8 * _RING_END])
 
     def has(self, flag: int) -> bool:
         return bool(self.words[layout.AT_FLAGS] & flag)
@@ -160,8 +160,7 @@ class FlightLog:
 
     def ring(self, now: int, most_recent: int, most_pending: int) -> Ring:
         copy = self._copy
-        # All at once, since a quick rank goes round the ring in less time than it takes to read it.
-        copy.update(self._memory[8 * layout.RING : 8 * _RING_END])
+        copy.update()
         indexes, ends, unfinished = copy.indexes, copy.ends, copy.unfinished()
         newest = copy.newest(most_recent + len(unfinished))
         wanted = {*unfinished[:most_pending], *newest[:1], *(s for s in newest if ends[s])}

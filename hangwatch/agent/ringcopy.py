@@ -24,22 +24,25 @@ class _Block(NamedTuple):
 
 
 class RingCopy:
-    def __init__(self) -> None:
+    def __init__(self, ring: memoryview) -> None:
         self.indexes = [0] * layout.RECORD_COUNT
         self.ends = [0] * layout.RECORD_COUNT
+        self._live = [ring[at : at + _BLOCK_BYTES] for at in range(0, len(ring), _BLOCK_BYTES)]
         empty = bytes(_BLOCK_BYTES)
-        self._blocks = [
-            self._take_in(first, empty) for first in range(0, layout.RECORD_COUNT, _BLOCK_RECORDS)
+        self._blocks = [self._take_in(number, empty) for number in range(len(self._live))]
+
+    def update(self) -> None:
+        # Copied first: a quick rank goes round the ring in less time than it takes to read it.
+        changed = [
+            (number, bytes(live))
+            for number, live in enumerate(self._live)
+            if not self._blocks[number].data.startswith(live)  # == would go byte by byte
         ]
+        for number, data in changed:
+            self._blocks[number] = self._take_in(number, data)
 
-    def update(self, ring: bytes) -> None:
-        for number, block in enumerate(self._blocks):
-            start = number * _BLOCK_BYTES
-            if not ring.startswith(block.data, start):
-                data = ring[start : start + _BLOCK_BYTES]
-                self._blocks[number] = self._take_in(block.slots.start, data)
-
-    def _take_in(self, first: int, data: bytes) -> _Block:
+    def _take_in(self, number: int, data: bytes) -> _Block:
+        first = number * _BLOCK_RECORDS
         words, slots = memoryview(data).cast("q"), range(first, first + _BLOCK_RECORDS)
         indexes = words[layout.INDEX :: layout.RECORD_WORDS].tolist()
         ends = words[layout.END :: layout.RECORD_WORDS].tolist()
