@@ -1,6 +1,8 @@
 """The step time of a real DDP and a real Horovod model, watched against bare.
 
 Both jobs live at once and take turns of ten steps, so that the machine's moods fall on both.
+Two jobs differ by more than the target even so, and Horovod's cycle rounds a step to a millisecond.
+So the watched job also takes turns with itself, with the probe's wrappers and without, by CPU time.
 """
 
 import json
@@ -13,6 +15,7 @@ from benchmarks.jobs import PROGRAMS, started_jobs
 from tests.harness import PATIENCE_S, Jobs, mpirun, python_in
 
 _RANKS = 2
+_MOST_CPU_US = 100  # 0.5% of 20 ms; a busy machine stretches a step, and would flatter a share
 Turn = tuple[list[float], list[float]]  # the steps of the bare job, and of the watched one
 
 
@@ -40,7 +43,9 @@ class _Trainer:
         return answers[0]
 
 
-def _turns(framework: str, count: int) -> dict[str, list[Turn]]:
+def _turns(framework: str, count: int) -> tuple[dict[str, list[Turn]], list[float]]:
+    """The turns of each model, and the CPU that the wrappers added to single steps."""
+    probe: list[float] = []
     found: dict[str, list[Turn]] = {"wide": [], "narrow": []}
     with started_jobs() as jobs:
         trainers = [_Trainer(jobs, framework, watched) for watched in (False, True)]
@@ -51,12 +56,13 @@ def _turns(framework: str, count: int) -> dict[str, list[Turn]]:
             for model, turns in found.items():
                 times = {trainer: trainer.steps(model) for trainer in order}
                 turns.append((times[trainers[0]], times[trainers[1]]))
-    return {model: turns[1:] for model, turns in found.items()}  # the first is the warm-up
+            probe += trainers[1].steps("probe")
+    return {model: turns[1:] for model, turns in found.items()}, probe  # less the warm-up
 
 
 def measure(options: Options) -> Iterator[Figure]:
     for framework in ("ddp", "horovod"):
-        turns = _turns(framework, options.share(80))
+        turns, probe = _turns(framework, options.share(80))
         step = median(time for bare, _ in turns["wide"] for time in bare)
         yield Figure(f"{framework}: a bare step", 1000 * step, "ms")
         more = [
@@ -69,3 +75,5 @@ def measure(options: Options) -> Iterator[Figure]:
         yield Figure(
             what, 100 * median(added) / step, "%", 0.5, note=f"{1e6 * median(added):.0f} µs"
         )
+        what = f"{framework}: the wrappers' CPU in a narrow step"
+        yield Figure(what, 1e6 * median(probe), "µs", _MOST_CPU_US)

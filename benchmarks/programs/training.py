@@ -1,13 +1,14 @@
 """Trains a model with DDP or Horovod, a few steps whenever it is told to, and says how long.
 
 The narrow model has the layers of the wide one, and so makes the same calls with next to no work.
+Told "probe", it says how much CPU the probe's wrappers add to steps of the narrow model.
 """
 
 import json
 import socket
 import sys
 import time
-from collections.abc import Callable
+from types import FunctionType
 
 import torch
 
@@ -16,25 +17,62 @@ WIDTHS = {"wide": 256, "narrow": 4}
 LAYERS, BATCH, STEPS = 8, 256, 10
 
 
-def trainer(name: str) -> Callable[[], float]:
-    width = WIDTHS[name]
-    layers = (m for _ in range(LAYERS) for m in (torch.nn.Linear(width, width), torch.nn.Tanh()))
-    model = torch.nn.Sequential(*layers)
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
-    if framework == "ddp":
-        model = torch.nn.parallel.DistributedDataParallel(model)
-    else:
-        optimizer = hvd.DistributedOptimizer(optimizer, model.named_parameters(prefix=name))
-    batch = torch.randn(BATCH, width)
+class Trainer:
+    def __init__(self, name: str) -> None:
+        width = WIDTHS[name]
+        pairs = ((torch.nn.Linear(width, width), torch.nn.Tanh()) for _ in range(LAYERS))
+        model = torch.nn.Sequential(*(layer for pair in pairs for layer in pair))
+        optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+        if framework == "ddp":
+            model = torch.nn.parallel.DistributedDataParallel(model)
+        else:
+            optimizer = hvd.DistributedOptimizer(optimizer, model.named_parameters(prefix=name))
+        self.model, self.optimizer, self.batch = model, optimizer, torch.randn(BATCH, width)
 
-    def step() -> float:
+    def _passes(self) -> None:
+        self.optimizer.zero_grad()
+        self.model(self.batch).square().mean().backward()
+
+    def step_seconds(self) -> float:
         began = time.perf_counter()
-        optimizer.zero_grad()
-        model(batch).square().mean().backward()
-        optimizer.step()
+        self._passes()
+        self.optimizer.step()
         return time.perf_counter() - began
 
-    return step
+    def step_cpu(self) -> float:
+        """Of the main thread. Horovod spins while it waits, so its wait is slept and left out."""
+        began = time.thread_time()
+        self._passes()
+        passes = time.thread_time() - began
+        if framework == "horovod":
+            while not all(hvd.poll(handle) for handle, _ in self.optimizer._handles.values()):
+                time.sleep(0.0005)
+        began = time.thread_time()
+        self.optimizer.step()
+        return passes + time.thread_time() - began
+
+
+def probe_cpu(trainer: Trainer) -> list[float]:
+    """Steps with the wrappers, each less a step beside it with the functions that they wrap."""
+    owners = [torch.nn.Module, torch.autograd, *type(trainer.optimizer).__mro__]
+    if framework == "horovod":
+        owners.append(hvd.mpi_ops.mpi_lib)
+    wrappers = [
+        (owner, name, value)
+        for owner in owners
+        for name, value in vars(owner).items()
+        if isinstance(value, FunctionType) and "/hangwatch/probe/" in value.__code__.co_filename
+    ]
+    assert wrappers
+
+    def cpu(wrapped: bool) -> float:
+        for owner, name, wrapper in wrappers:
+            setattr(owner, name, wrapper if wrapped else wrapper.__wrapped__)
+        for _ in range(2):  # changing a class empties the interpreter's caches
+            trainer.step_cpu()
+        return trainer.step_cpu()
+
+    return [cpu(True) - cpu(False), -cpu(False) + cpu(True)]  # in both orders, and wrapped at last
 
 
 if framework == "ddp":
@@ -43,9 +81,12 @@ else:
     import horovod.torch as hvd
 
     hvd.init()
-trainers = {name: trainer(name) for name in WIDTHS}
+trainers = {name: Trainer(name) for name in WIDTHS}
 with socket.socket(socket.AF_UNIX) as connection:
     connection.connect(address)
     for line in connection.makefile():
-        times = [trainers[line.strip()]() for _ in range(STEPS + 1)]
-        connection.sendall(f"{json.dumps(times[1:])}\n".encode())  # the first has cold caches
+        if line.strip() == "probe":
+            times = probe_cpu(trainers["narrow"]) + probe_cpu(trainers["narrow"])
+        else:  # the first has cold caches
+            times = [trainers[line.strip()].step_seconds() for _ in range(STEPS + 1)][1:]
+        connection.sendall(f"{json.dumps(times)}\n".encode())
