@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import suppress
+from itertools import combinations
 from pathlib import Path
 
 from hangwatch.agent.flightlog.reader import FlightLog
@@ -20,6 +21,7 @@ _TIME_TO_OPEN_A_LOG_S = 2.0
 _HANDOVER_S = 5.0  # one look may fall between a process and the next that its script starts
 _MOST_LATECOMERS = 3
 _MOST_ENDED = 256  # a script that runs one short Python after another must not fill /dev/shm
+_PREDECESSOR_S = 5.0  # a verdict waits for word of the other ranks' ends
 
 
 class Discovery:
@@ -29,6 +31,8 @@ class Discovery:
         self._unlogged: dict[int, RankAgent] = {}
         self._launchers: set[str] = set()  # names of logs whose process went on to start ranks
         self._replaced: set[str] = set()  # and of those whose process called exec
+        # Ended ranks whose seats a later attempt has taken, and when that was seen.
+        self.predecessors: dict[RankAgent, float] = {}
         self._strangers: set[int] = set()
         self._latecomers: dict[Process, float] = {}  # and when each was last seen to be one
         self._scanned = self._sought = 0.0
@@ -40,11 +44,32 @@ class Discovery:
         if now - self._scanned >= _SCAN_EVERY_S:
             self._scanned = now
             self._scan()
-        seated: dict[str, RankAgent] = {}
-        for agent in sorted(self._candidates(), key=_claim):
-            seated[str(agent.seat)] = agent
-        self._forget_ended(set(seated.values()))
-        return list(seated.values())
+        by_seat: dict[str, list[RankAgent]] = {}
+        for agent in sorted(self._candidates(), key=lambda each: (each.started, each.pid)):
+            by_seat.setdefault(str(agent.seat), []).append(agent)
+        seated = [self._holder(agents, now) for agents in by_seat.values()]
+        for agent in list(self.predecessors)[:-_MOST_ENDED]:
+            del self.predecessors[agent]
+        self._forget_ended(set(seated))
+        return seated
+
+    def _holder(self, agents: list[RankAgent], now: float) -> RankAgent:
+        """Returns the rank among a seat's processes, which come oldest first."""
+        if len(agents) == 1:
+            return agents[0]
+        for agent in agents:
+            agent.death.check(now)
+        for agent, later in combinations(agents, 2):
+            if agent not in self.predecessors and _is_earlier_attempt(agent, later):
+                self.predecessors[agent] = now
+        return max((agent for agent in agents if agent not in self.predecessors), key=_claim)
+
+    def forget_predecessors(self, now: float) -> None:
+        """Drops those that have been reported for long enough. Call it once they have been sent."""
+        for name, agent in list(self._logged.items()):
+            if now - self.predecessors.get(agent, now) >= _PREDECESSOR_S:
+                del self.predecessors[agent]
+                self._forget(name, agent)
 
     def _candidates(self) -> list[RankAgent]:
         logged = [
@@ -52,7 +77,7 @@ class Discovery:
             for name, agent in self._logged.items()
             # Lightning's first rank starts the others, and then joins them.
             if not self._launches(name, agent) or (agent.log and agent.log.has(layout.JOINED))
-            if name not in self._replaced
+            if name not in self._replaced and agent not in self.predecessors
         ]
         return [*self._unlogged.values(), *logged]
 
@@ -155,18 +180,21 @@ class Discovery:
         stale = [a for _, a in ended if a.seat.world not in live_worlds]
         stale = [a for a in stale[:-_MOST_ENDED] if a.seat.world != stale[-1].seat.world]
         for key, agent in ended:
-            if agent not in seated or agent in stale:
-                agent.death.close()
-                if isinstance(key, int):
-                    del self._unlogged[key]
-                else:
-                    del self._logged[key]
-                    self._launchers.discard(key)
-                    self._replaced.discard(key)
-                    for path in self._folder.glob(f"{key}.*"):
-                        path.unlink(missing_ok=True)
-                    if agent.nccl and not proc.stat(agent.pid):
-                        agent.nccl.path.unlink(missing_ok=True)
+            if agent not in self.predecessors and (agent not in seated or agent in stale):
+                self._forget(key, agent)
+
+    def _forget(self, key: str | int, agent: RankAgent) -> None:
+        agent.death.close()
+        if isinstance(key, int):
+            del self._unlogged[key]
+            return
+        del self._logged[key]
+        self._launchers.discard(key)
+        self._replaced.discard(key)
+        for path in self._folder.glob(f"{key}.*"):
+            path.unlink(missing_ok=True)
+        if agent.nccl and not proc.stat(agent.pid):
+            agent.nccl.path.unlink(missing_ok=True)
 
     def close(self) -> None:
         for agent in (*self._logged.values(), *self._unlogged.values()):
@@ -177,6 +205,16 @@ def _claim(agent: RankAgent) -> tuple[bool, bool, int, int]:
     """Returns a sort key by which, of all processes that have held a seat, the rank comes last."""
     joined = agent.log is not None and agent.log.has(layout.JOINED)
     return agent.death.died_at is None or joined, agent.log is not None, agent.started, agent.pid
+
+
+def _is_earlier_attempt(agent: RankAgent, later: RankAgent) -> bool:
+    """Tells a rank that has been started again from a step of the script around the real rank."""
+    if agent.log is None or agent.death.died_at is None:
+        return False
+    joined = agent.log.has(layout.JOINED)
+    if later.log and later.log.words[layout.AT_LAUNCHED] != agent.log.words[layout.AT_LAUNCHED]:
+        return joined or agent.state().has_failed
+    return joined and _claim(later) > _claim(agent)
 
 
 def _is_python(pid: int) -> bool:

@@ -68,11 +68,16 @@ class HeartbeatTimer:
         send: Callable[[Sequence[RankState] | None], bool],
         states: Sequence[RankState] | None,
         now: float,
-    ) -> None:
-        """Passes on the states with the profiles that have not been sent, or None for a pulse."""
+    ) -> bool:
+        """Passes on the states with the profiles that have not been sent, or None for a pulse.
+
+        Tells whether states were sent.
+        """
         if states is not None and self._profiles:
             states = [replace(s, profile=self._profiles.get(s.pid, s.profile)) for s in states]
-        if send(states):
-            self._spoke = now
-            if states is not None:
-                self._profiles.clear()
+        if not send(states):
+            return False
+        self._spoke = now
+        if states is not None:
+            self._profiles.clear()
+        return states is not None

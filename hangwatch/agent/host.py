@@ -28,6 +28,7 @@ from hangwatch.agent.stream import Stream, Target
 from hangwatch.agent.system import proc
 from hangwatch.agent.system.gpu_watch import GpuWatch
 from hangwatch.bundle.verdict_file import shortened, write_verdict_file
+from hangwatch.diagnosis.deaths import end_of
 from hangwatch.model.rank import RankState
 from hangwatch.model.records import NcclRecords
 from hangwatch.model.run import Host
@@ -277,7 +278,9 @@ class HostAgent:
         self._agents = [agent for agent in found if agent not in self._disowned]
         roles = {agent.pid: agent.roles for agent in self._agents}
         states = [agent.state(roles, in_full) for agent in self._agents]
-        self._gpus.follow([state.pid for state in states if state.life != "gone"], roles)
+        states = self._predecessors() + states
+        living = [state.pid for state in states if state.life != "gone"]
+        self._gpus.follow(living, [state.pid for state in states])
         for state in states:
             state.gpus = self._gpus.devices(state.pid)
             is_starting = any(operation.kind == "init" for operation in state.pending)
@@ -287,8 +290,19 @@ class HostAgent:
                 state.warnings += self._gpus.warnings
         return states
 
+    def _predecessors(self) -> list[RankState]:
+        """Returns the ends of the ranks of earlier attempts, oldest first."""
+        found = self._discovery.predecessors if self._discovery else {}
+        agents = sorted(found.keys() - self._disowned, key=lambda agent: (agent.started, agent.pid))
+        states = [agent.state() for agent in agents]
+        for state in states:
+            end_of(state).restarted = True
+        return states
+
     def _send(self, heartbeat: pb.Heartbeat, states: list[RankState] | None) -> None:
-        self._timer.send(partial(self.stream.send, heartbeat), states, time.monotonic())
+        now = time.monotonic()
+        if self._timer.send(partial(self.stream.send, heartbeat), states, now) and self._discovery:
+            self._discovery.forget_predecessors(now)
 
     def _start_samples(self) -> None:
         self._profiler.tick(self._agents)

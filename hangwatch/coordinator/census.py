@@ -13,6 +13,7 @@ class Census:
         self.stalled: set[int] = set()  # of those, for long enough to be explained
         self.stopped: set[int] = set()
         self.leaving: set[int] = set()  # or gone
+        self.failed: set[int] = set()  # of those
         self._warnings: dict[int, tuple[str, ...]] = {}  # by rank, until they are taken
         self.alarms = 0  # how often a rank has ended, been stopped, or become idle for long
 
@@ -27,6 +28,7 @@ class Census:
         _place(self.stalled, rank, is_living and state.quiet_for >= _STALL_S)
         _place(self.stopped, rank, state.life == "stopped")
         _place(self.leaving, rank, not is_living or state.exit is not None)
+        _place(self.failed, rank, state.has_failed)
         if state.warnings:
             self._warnings[rank] = state.warnings
         else:
@@ -39,7 +41,14 @@ class Census:
         return [warning for warnings in heard.values() for warning in warnings]
 
     def remove(self, rank: int) -> None:
-        for ranks in (self.living, self.still, self.stalled, self.stopped, self.leaving):
+        for ranks in (
+            self.living,
+            self.still,
+            self.stalled,
+            self.stopped,
+            self.leaving,
+            self.failed,
+        ):
             ranks.discard(rank)
         self._warnings.pop(rank, None)
 

@@ -132,7 +132,9 @@ class Coordinator:
         over = (j for j, w in self.watchers.items() if not j.is_alive and not w.busy.locked())
         for job in self.jobs.remove_unlisted(over):
             self._summary.forget(job)
-            del self.watchers[job]
+            watcher = self.watchers.pop(job)
+            if self._matters(job):  # its end may have come after the last look
+                self._start(watcher.tell("exit"))
             self._start(self._slowdowns.pop(job).job_has_exited())
 
     async def _watch_speed(self, watcher: Watcher, suspended: bool) -> None:

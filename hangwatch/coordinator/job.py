@@ -1,5 +1,6 @@
 """Keeps the latest state of one job's ranks. One command can start several, together or in turn."""
 
+import time
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -23,6 +24,7 @@ class Job:
         self.restarted = False  # a later generation of processes has taken its name
         self.strays: tuple[Job, ...] = ()  # the rest of its ranks, which went to other ports
         self.is_stray = False
+        self._met_at = time.monotonic()
         self._suspended_at: float | None = None
         self._profiles: list[tuple[int, Profile]] = []
         self._profiled: dict[int, int] = {}  # the number of each rank's last profile
@@ -54,7 +56,14 @@ class Job:
         old = self.states.get(newcomer.rank)
         if old is None:
             return bool(self.states) and newcomer.size != self.size and not self.is_alive
-        return old.joined or old.has_failed
+        return old.joined or old.has_failed or (old.life == "gone" and bool(self.census.failed))
+
+    def is_later_than(self, newcomer: RankState) -> bool:
+        """Tells whether this is the attempt that followed the newcomer's, whose agent is late."""
+        end = newcomer.exit
+        if end is None or not end.restarted or self.census.leaving:
+            return False
+        return time.monotonic() - end.age < self._met_at
 
     def update(self, state: RankState) -> None:
         old = self.states.get(state.rank)

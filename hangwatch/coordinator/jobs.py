@@ -20,10 +20,18 @@ class Jobs:
         """Replaces all that is known of a host's ranks."""
         before = self._by_host.get(host, {})
         after = self._by_host[host] = {}
+        newcomers = {}
         for state in states:
             process = (state.world, state.rank, state.pid)
-            job = after[process] = before.get(process) or self._job_for(state)
-            job.update(state)
+            if job := before.get(process):
+                after[process] = job
+                job.update(state)
+            else:
+                newcomers[process] = state
+        # Which job a newcomer belongs to depends on how the others have ended, so those go first.
+        for process in sorted(newcomers, key=lambda each: newcomers[each].life != "gone"):
+            after[process] = self._job_for(newcomers[process])
+            after[process].update(newcomers[process])
         for process in before.keys() - after.keys():
             job, (_, rank, pid) = before[process], process
             last = job.states.get(rank)
@@ -35,11 +43,23 @@ class Jobs:
 
     def _job_for(self, state: RankState) -> Job:
         job = self._current.get(state.world)
+        if job and job.is_later_than(state):
+            return self._earlier_attempt(job, state)
         if job is None or job.is_restart(state):
             if job is not None:
                 job.restarted = True
             job = self._current[state.world] = Job(state.world)
             self.all.append(job)
+        return job
+
+    def _earlier_attempt(self, current: Job, state: RankState) -> Job:
+        """Returns the job of a rank that is first heard of when the next attempt already runs."""
+        for job in self.all:
+            if job.restarted and job.name == state.world and state.rank not in job.states:
+                return job
+        job = Job(state.world)
+        job.restarted = True
+        self.all.insert(self.all.index(current), job)
         return job
 
     def write_off(self, job: Job) -> None:

@@ -77,6 +77,7 @@ class Exit(Record):
     out_of_memory: bool = False  # the kernel counted an OOM kill as it died
     at: float = 0.0  # on its host's clock, to order that host's ends; 0 if it was not seen to end
     memory_limit: int = 0  # of its cgroup, in bytes; 0 for none
+    restarted: bool = False  # a rank of a later attempt has taken its seat
 
 
 class Progress(Record):

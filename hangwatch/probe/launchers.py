@@ -96,6 +96,21 @@ def seats(env: Mapping[str, str], pid: int) -> list[Seat]:
     return found
 
 
+def launched_process(pid: int, seat: Seat) -> int:
+    """Returns the process to which the launcher gave this seat: this one, or a script around it."""
+    try:
+        while True:
+            parent = parent_of(pid)
+            with open(f"/proc/{parent}/environ", "rb") as file:
+                words = os.fsdecode(file.read()).split("\0")
+            env = dict(word.partition("=")[::2] for word in words)
+            if str(seat) not in map(str, seats(env, parent)):
+                return pid
+            pid = parent
+    except OSError:
+        return pid
+
+
 def solo_seat(pid: int) -> Seat:
     return Seat(f"solo:{os.uname().nodename}.{pid}", 0, 1)
 

@@ -78,6 +78,7 @@ def _sit(new_seat: Seat, stage: str) -> None:
         log.attach(os.path.join(folder, name + layout.LOG_SUFFIX))
         comms.forget_all()
         log.words[layout.AT_STARTED] = launchers.start_of(os.getpid())
+        log.words[layout.AT_LAUNCHED] = launchers.launched_process(os.getpid(), new_seat)
         faults.open_files()
         exits.watch_multiprocessing()
         add_fact("python", sys.version.split()[0])

@@ -26,12 +26,13 @@ class Rig:
         self.hosts = self.coordinator.hosts
 
     def beat(self, *states, answers=0):
-        for state in states:
-            hello = pb.Heartbeat(host=state.host, guest="joined")
-            known = self._streams.get(state.host)
+        for host in dict.fromkeys(state.host for state in states):
+            own = [state for state in states if state.host == host]
+            hello = pb.Heartbeat(host=host, guest="joined")
+            known = self._streams.get(host)
             commands = known[0] if known else self.hosts.connect(hello)
-            self._streams[state.host] = commands, state
-            beat = pb.Heartbeat(ranks=[codec.encode(state)], answers=answers)
+            self._streams[host] = commands, own
+            beat = pb.Heartbeat(ranks=map(codec.encode, own), answers=answers)
             self.hosts.receive(hello, beat, commands)
 
     def lose(self, host, seconds):
@@ -43,9 +44,9 @@ class Rig:
         async def serve():
             while not condition():
                 self.coordinator.tick()
-                for commands, state in list(self._streams.values()):
+                for commands, states in list(self._streams.values()):
                     asked = 0 if commands.empty() else commands.get_nowait().collect.id
-                    self.beat(state, answers=asked)
+                    self.beat(*states, answers=asked)
                 await asyncio.sleep(0.005)
 
         await asyncio.wait_for(serve(), PATIENCE_S)

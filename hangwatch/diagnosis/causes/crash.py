@@ -2,6 +2,8 @@
 
 from textwrap import shorten
 
+from msgspec.structs import replace
+
 from hangwatch.diagnosis import words
 from hangwatch.diagnosis.case import Case
 from hangwatch.diagnosis.causes import timeout
@@ -40,11 +42,16 @@ _KILLED_STATUSES = (1 + 128, 2 + 128, 9, 9 + 128, 15, 15 + 128)
 def rule(case: Case) -> Verdict | None:
     status = case.evidence.status
     failed = [state for state in case.ranks.values() if state.has_failed]
-    settled = any(state.life == "gone" and end_of(state).age >= _SETTLE_S for state in failed)
+    settled = status is not None or any(
+        state.life == "gone" and end_of(state).age >= _SETTLE_S for state in failed
+    )
+    if status is not None and any(end_of(state).restarted for state in failed):
+        status = None  # it is that of a later attempt
+        case = Case(replace(case.evidence, status=None))
     if status not in _KILLED_STATUSES and (leaver := _took_the_others_down(case)):
         return _explain_unseen_status(case, leaver) if status else None
     # A launcher can exit before its ranks have died.
-    if not failed or status == 0 or (status is None and not settled):
+    if not failed or status == 0 or not settled:
         return None
 
     rivals = earliest(failed)

@@ -35,6 +35,7 @@ AT_INDEX = 23  # that of the last operation
 AT_CURSOR = 24  # the slot of the ring that is tried next
 AT_STRINGS_USED = 25  # in bytes
 AT_MAIN_TID = 26  # the kernel's id of the main thread, if that is not the process's first
+AT_LAUNCHED = 36  # the pid that its launcher started: its own, or that of a script around it
 HEADER_WORDS = 48
 
 JOINED = 1  # a communication library has been initialised
