@@ -1,7 +1,6 @@
 """Finds this host's ranks: by their flight logs, and in /proc where there is none."""
 
 import os
-import time
 from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
@@ -10,11 +9,11 @@ from hangwatch.agent.flightlog.reader import FlightLog
 from hangwatch.agent.rank import RankAgent
 from hangwatch.agent.system import proc
 from hangwatch.agent.system.blockers import blocker_of
+from hangwatch.agent.system.family import is_of_run
 from hangwatch.model.stack import Process
 from hangwatch.probe import code, launchers
 from hangwatch.probe.flightlog import layout
 from hangwatch.probe.launchers import Seat
-from hangwatch.probe.settings import FORWARDED_VARIABLE, VARIABLE, Settings
 
 _SCAN_EVERY_S = 2.0
 _TIME_TO_OPEN_A_LOG_S = 2.0
@@ -36,7 +35,6 @@ class Discovery:
         self._strangers: set[int] = set()
         self._latecomers: dict[Process, float] = {}  # and when each was last seen to be one
         self._scanned = self._sought = 0.0
-        self._namespace = proc.link("/proc/self/ns/uts")
 
     def ranks(self, now: float) -> list[RankAgent]:
         """Looks for new ranks, and returns one agent for each seat."""
@@ -119,7 +117,7 @@ class Discovery:
                 continue
             env = proc.environment(pid)
             # A rank's children are set aside for good, or they would seem ranks once it has died.
-            if not self._is_ours(pid, env) or self._is_a_ranks_child(pid, env):
+            if not is_of_run(pid, env, self._run_id) or self._is_a_ranks_child(pid, env):
                 self._strangers.add(pid)
             elif seat := seat_of(pid, env, ranks):
                 self._unlogged[pid] = RankAgent(pid, self._host, seat)
@@ -128,17 +126,6 @@ class Discovery:
         if self._unlogged:
             for pid in self._unlogged.keys() & (proc.all_ancestors(ranks) | logged):
                 self._unlogged.pop(pid).death.close()
-
-    def _is_ours(self, pid: int, env: dict[str, str]) -> bool:
-        settings = env.get(VARIABLE) or env.get(FORWARDED_VARIABLE) or "|"
-        is_of_run = Settings.decode(f"{settings}|").run_id == self._run_id
-        return is_of_run and proc.link(f"/proc/{pid}/ns/uts") == self._namespace
-
-    def is_of_run(self, pid: int) -> bool:
-        """Tells whether a process has the run's variables, or is a rank that overwrote them."""
-        agents = (*self._logged.values(), *self._unlogged.values())
-        is_rank = any(agent.pid == pid and agent.death.check(time.monotonic()) for agent in agents)
-        return is_rank or self._is_ours(pid, proc.environment(pid))
 
     def latecomers(self, now: float) -> tuple[Process, ...]:
         """Returns the run's processes that may yet become a rank or start one, newest first.
@@ -151,7 +138,8 @@ class Discovery:
             above_ranks = proc.all_ancestors(ranks)
             for pid in set(proc.numbered("/proc")) - ranks:
                 env, found = proc.environment(pid), proc.stat(pid)
-                if found and self._is_ours(pid, env) and _may_join(pid, env, pid in above_ranks):
+                is_ours = is_of_run(pid, env, self._run_id)
+                if found and is_ours and _may_join(pid, env, pid in above_ranks):
                     self._latecomers[Process(pid, found.name)] = now
             seen = self._latecomers.items()
             self._latecomers = {p: at for p, at in seen if now - at < _HANDOVER_S}

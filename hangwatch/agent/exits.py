@@ -7,6 +7,7 @@ from hangwatch.agent.stacks import faulthandler_output
 from hangwatch.agent.stacks.sources import Sources
 from hangwatch.agent.system.death import DeathWatch
 from hangwatch.model.rank import Exit, Failure
+from hangwatch.model.signals import NOTICE_S, signal_name
 from hangwatch.model.stack import Frame
 from hangwatch.probe.flightlog import layout
 from hangwatch.redact import redact_text
@@ -86,6 +87,9 @@ def exit_of(
     end.age = max(0.0, now - min(times))
     if death.is_timed or min(times) != death.died_at:
         end.at = min(times)
+    handled_at = log.words[layout.AT_HANDLED_TIME] / 1e9 if log else 0.0
+    if log and handled_at and min(times) - handled_at < NOTICE_S:
+        end.handled = signal_name(log.words[layout.AT_HANDLED_SIGNAL])
     killed = death.out_of_memory and end.signal in ("", "SIGKILL") and not end.orderly
     if killed or _lost_a_worker_to_oom(end, death, min(times)):
         end.out_of_memory, end.memory_limit = True, death.memory_limit()

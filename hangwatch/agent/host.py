@@ -5,7 +5,6 @@ import os
 import queue
 import select
 import shutil
-import signal
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,10 +13,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from hangwatch.agent.clearing import Clearing
 from hangwatch.agent.collect import collect
 from hangwatch.agent.details import host_details
 from hangwatch.agent.discovery import Discovery
+from hangwatch.agent.endings import Endings
 from hangwatch.agent.flightlog.leftovers import remove_leftovers
 from hangwatch.agent.heartbeat_timer import LOOK_S, HeartbeatTimer
 from hangwatch.agent.profile.profiler import Profiler
@@ -25,7 +24,6 @@ from hangwatch.agent.rank import QUIET_S, RankAgent
 from hangwatch.agent.records.gather import gather
 from hangwatch.agent.steadiness import Steadiness
 from hangwatch.agent.stream import Stream, Target
-from hangwatch.agent.system import proc
 from hangwatch.agent.system.gpu_watch import GpuWatch
 from hangwatch.bundle.verdict_file import shortened, write_verdict_file
 from hangwatch.diagnosis.deaths import end_of
@@ -56,6 +54,7 @@ class AgentOptions:
     logs_root: str = ""
     joined: bool = False  # the run is only this host's part of a job that another command leads
     verdict_file: str = ""
+    supervised: bool = False  # a `hangwatch run` started it, and clears this host itself
 
 
 class HostAgent:
@@ -66,7 +65,9 @@ class HostAgent:
         self.on_kill: Callable[[], None] = lambda: None
         self.on_command: Callable[[pb.Command], None] = lambda _: None
         self.is_cleared = False  # no process of the run is left here, so it may be restarted
-        self._clearing: Clearing | None = None
+        self.is_clearing = False  # and that may yet come about
+        self.on_rank: Callable[[int], None] = lambda _: None
+        self._endings = Endings("", self.on_rank)
         self._leave_by = float("inf")
         self._stays_for_coordinator = True
         self._said: set[str] = set()
@@ -133,6 +134,7 @@ class HostAgent:
                 looked, marks = now, [agent.glance() for agent in self._agents]
                 if not self._steadiness.may_skip(marks, now) or died:
                     self._beat(now, died)
+            self._endings.advance(now)
             if self.stream.is_up or not self.living_ranks:
                 reached = now
             self._complain(now - reached)
@@ -140,7 +142,8 @@ class HostAgent:
                 useful = now
             is_orphaned = bool(self._options.run_id) and now - useful > _ORPHANED_S
             awaits_job = self._options.joined and self._stays_for_coordinator
-            if now >= self._leave_by or (is_orphaned and not awaits_job):
+            is_due = now >= self._leave_by or (is_orphaned and not awaits_job)
+            if is_due and not self._endings.are_under_way:
                 self._end_run()
 
     def _beat(self, now: float, is_urgent: bool) -> None:
@@ -219,17 +222,14 @@ class HostAgent:
                 (a for a in agents if a.seat.rank in wanted), command.profile.seconds
             )
         elif which == "end":
-            for agent in self._of_world(command.end.world):
-                if agent.death.check(time.monotonic()):
-                    for pid in (agent.pid, *proc.descendants(agent.pid)):
-                        with suppress(OSError):
-                            os.kill(pid, signal.SIGKILL)
+            agents = self._of_world(command.end.world)
+            self._endings.end(agents, command.end.patience, time.monotonic())
         elif which == "verdict" and self._options.verdict_file:
             self._keep_verdict(command.verdict)
         elif which == "clear" and not self._options.joined:  # or else its supervisor does it
             self._clear()
         elif which == "leave" and not self._options.joined:
-            self._end_run()
+            self.leave_within(0.0)
 
     def _keep_verdict(self, text: str) -> None:
         """Shows the verdict here too, since the coordinator's pod may be deleted with its log."""
@@ -241,9 +241,9 @@ class HostAgent:
 
     def _clear(self) -> None:
         now = time.monotonic()
-        if self._discovery:
-            self._clearing = self._clearing or Clearing(self._discovery.is_of_run, now)
-        self.is_cleared = self._clearing is None or self._clearing.advance(now)
+        self.is_cleared = self._options.supervised or self._endings.clear(now)
+        clearing = self._endings.clearing
+        self.is_clearing = bool(clearing and not clearing.has_failed(now, 0.0))
 
     def _of_world(self, world: str) -> list[RankAgent]:
         return [agent for agent in self._agents if agent.seat.world == world]
@@ -258,6 +258,8 @@ class HostAgent:
             seated = (item for item in found.items() if item[0] in self._agents)
             heartbeat.dumps = codec.encode_dumps({agent.seat.rank: dump for agent, dump in seated})
         heartbeat.answers = request.id
+        if self._endings.clearing:
+            heartbeat.clearing_news.extend(map(printable, self._endings.clearing.take_news()))
         details = host_details(self._host, self._agents, self._gpus.readings)
         details.node = self._node
         heartbeat.host_details = codec.encode(details)
@@ -270,6 +272,7 @@ class HostAgent:
             run_id=self._coordinators_run_id,
             host=self._host,
             cleared=self.is_cleared,
+            clearing=self.is_clearing,
             guest=options.run_id if options.joined else "",
         )
 
@@ -278,6 +281,7 @@ class HostAgent:
         self._agents = [agent for agent in found if agent not in self._disowned]
         roles = {agent.pid: agent.roles for agent in self._agents}
         states = [agent.state(roles, in_full) for agent in self._agents]
+        self._endings.follow(dict(zip(self._agents, states, strict=True)), time.monotonic())
         states = self._predecessors() + states
         living = [state.pid for state in states if state.life != "gone"]
         self._gpus.follow(living, [state.pid for state in states])
@@ -318,11 +322,14 @@ class HostAgent:
             file.write(str(os.getpid()))
         remove_leftovers(self._folder)
         self._discovery = Discovery(run_id, self._folder, self._host)
+        self._endings = Endings(run_id, lambda pid: self.on_rank(pid))
 
     def _end_run(self) -> None:
         if self._discovery and self._folder:
             self._discovery.close()
             shutil.rmtree(self._folder, ignore_errors=True)
         self._run_id, self._discovery, self._folder, self._agents = "", None, None, []
-        self._clearing, self.is_cleared = None, False
+        self._endings = Endings("", self.on_rank)
+        self.is_cleared = self.is_clearing = False
+        self._leave_by = float("inf")
         self._done = bool(self._options.run_id)

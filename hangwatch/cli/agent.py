@@ -24,6 +24,7 @@ def agent(
     run_id: Annotated[str, typer.Option(hidden=True)] = "",
     guest: Annotated[bool, typer.Option(hidden=True)] = False,
     restarts: Annotated[bool, typer.Option(hidden=True)] = False,
+    supervised: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """The half that runs beside the ranks of one host."""
     options.become_a_service(outlive_signals=bool(run_id))
@@ -32,13 +33,16 @@ def agent(
             os.sched_setaffinity(0, range(os.cpu_count() or 1))
     from hangwatch.agent.host import AgentOptions, HostAgent
     from hangwatch.agent.stream import Target
+    from hangwatch.coordinator import control
 
     target = Target(
         [Address.parse(address) for address in coordinator.split(",")],
         os.environ.get(SECRET_VARIABLE) or agreed_secret(secret_file, job_id),
         options.authority_from(tls_ca),
     )
-    host = HostAgent(target, AgentOptions(job_id, run_id, logs, guest, verdict_file))
+    host = HostAgent(target, AgentOptions(job_id, run_id, logs, guest, verdict_file, supervised))
+    if supervised:
+        host.on_rank = lambda pid: control.tell_supervisor(f"{control.RANK} {pid}")
     if guest:
         from hangwatch.launch.joined_run import StandIn
 

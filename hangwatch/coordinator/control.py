@@ -13,17 +13,20 @@ LAST = "last"  # and if it is not
 # From it.
 SAVED = "saved"  # the answer to ENDING
 BUSY = "busy"  # every second from EXITED on, as long as there is work left
-HUNG = "hung"
-MOVING = "moving"
-KILL = "kill"
+KILL = "kill"  # end the job, as --kill-after asked
+SWEEP = "sweep"  # a signal has not ended a job that was known to hang: end what is left of it
 JUDGED = "judged"  # with --restart: the verdicts are saved; followed by the ranks' signal, if any
 CLEARED = "cleared"  # the answer to AGAIN; followed by what rules out a restart, if anything
 
-# From the agent of a joined run, which also says AGAIN with the number of the next attempt.
-WAITING = "waiting"  # for the leader's decision
-CLEAR = "clear"  # end all of the job, and answer CLEARED
+# From the host's agent.
+RANK = "rank"  # followed by its pid
 
-CLEAR_S = 60.0  # for the job's processes to go; freeing a GPU's memory can take long
+# From the agent of a joined run, which also says AGAIN with the number of the next attempt.
+WAITING = "waiting"  # for the leader's decision; from the coordinator, for work on other hosts
+CLEAR = "clear"  # end all of the job, and answer CLEARED; it says CLEARING meanwhile
+CLEARING = "clearing"  # followed by nothing once it has sent SIGKILL, and "yes" until then
+
+CLEAR_S = 60.0  # for killed processes to go; freeing a GPU's memory can take long
 
 KILLED_STATUS = 124  # as `timeout` has it
 

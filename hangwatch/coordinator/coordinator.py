@@ -21,21 +21,22 @@ from hangwatch.coordinator.server.hosts import Hosts
 from hangwatch.coordinator.slowdowns import SlowdownWatcher
 from hangwatch.coordinator.throughput import Throughput
 from hangwatch.coordinator.watcher import Watcher
-from hangwatch.diagnosis.deaths import end_of, is_teardown
 from hangwatch.diagnosis.lifecycle import State
+from hangwatch.diagnosis.restarts import obeyed_signal
 from hangwatch.errors import UserError
 from hangwatch.model.plan import Plan
 from hangwatch.model.run import Run
 from hangwatch.model.speed import Speed
 from hangwatch.report.text import run_line
 from hangwatch.rpc import watch_pb2 as pb
+from hangwatch.signalling import GRACE_S
 from hangwatch.terminal import say
 
 _TICKS_PER_BEAT = 3
 _TICK_S = 0.5  # at most, since agents tell of a stall out of turn
 _SUSPENDED_S = 5.0  # a tick this late means that the coordinator itself was not running
 _BEATS_PER_SUMMARY = 10  # heartbeats are further apart in the jobs whose summaries cost more
-_LAUNCHER_GRACE_S = 2.0  # for it to end its own ranks, before the agents do
+_LAST_LOOK_S = 3.0  # for the agents to see whether ranks that have had a signal are at work
 _LAST_BEAT_S = 3.0
 
 
@@ -63,7 +64,7 @@ class Coordinator:
         self._longest: Throughput | None = None  # the job that the summary's speed is about
         self._tasks: set[asyncio.Task[None]] = set()
         self._ticked = self._summarised = time.monotonic()
-        self._hung = self._ending = self._has_finished = False
+        self._ending = self._has_finished = False
         self.farewell = pb.Command(leave=pb.Leave())
 
     def _describe_run(self) -> Run:
@@ -102,9 +103,6 @@ class Coordinator:
                 self._start(watcher.look(silent_hosts))
             self._start(self._watch_speed(watcher, suspended))
         self._downtime.look(self.watchers, self._summary.seconds, now)
-        if (hung := any(w.state.hang for w in self.watchers.values())) != self._hung:
-            self._hung = hung
-            self._tell(control.HUNG if hung else control.MOVING)
         if now - self._summarised >= _BEATS_PER_SUMMARY * self.hosts.interval:
             self._summarised = now
             self._forget_jobs()
@@ -162,21 +160,26 @@ class Coordinator:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
+    def _has_company(self, job: Job) -> bool:
+        """Tells whether the command runs other jobs too, which may be well."""
+        others = (other for other in self.jobs.all if other is not job and other.is_alive)
+        return any(map(self._matters, others))
+
     def _kill(self, watcher: Watcher) -> None:
         if watcher.job.restarted:  # its name now means the launcher's next processes
             return
-        others = (w for w in self.jobs.all if w is not watcher.job and w.is_alive)
-        # The command may run other jobs too, which are well.
-        if self.plan.policy.kill == "ranks" or any(map(self._matters, others)):
-            watcher.collector.end_ranks()
+        if self.plan.policy.kill == "ranks" or self._has_company(watcher.job):
+            watcher.collector.end_ranks(patience=0.0)
             return
         self._ending = True
         self._tell(control.KILL)
-        asyncio.get_running_loop().call_later(_LAUNCHER_GRACE_S, watcher.collector.end_ranks)
+        watcher.collector.end_ranks(patience=GRACE_S)  # their launcher has the first turn
 
     async def job_is_ending(self) -> None:
         self._meet_jobs()
         self._ending = True
+        # Only these may be ended. A verdict that is given from here on is a hurried one.
+        hung = [watcher for watcher in self.watchers.values() if watcher.state.is_hung]
         told = (
             watcher.tell("signal" if watcher.state.hang or self._matters(job) else "drop")
             for job, watcher in self.watchers.items()
@@ -184,16 +187,29 @@ class Coordinator:
         await asyncio.gather(*map(_survive, told))
         await self.incident_log.save_summary()  # which waits for the bundles
         self._tell(control.SAVED)
+        for watcher in hung:
+            self._start(self._end_if_still_hung(watcher))
+
+    async def _end_if_still_hung(self, watcher: Watcher) -> None:
+        """Ends a job that is in no state to act on the signal that it has just been sent."""
+        job, hang = watcher.job, watcher.state.hang
+        deadline = time.monotonic() + GRACE_S
+        while job.is_alive and time.monotonic() < deadline:
+            await asyncio.sleep(self.tick_seconds)
+        if job.is_alive:
+            evidence = watcher.collector.evidence()
+            if job.restarted or hang is None or hang.has_gone_on(evidence):
+                return
+            watcher.collector.end_ranks(patience=_LAST_LOOK_S)
+        if not self._has_company(job):
+            self._tell(control.SWEEP)
 
     def ranks_signal(self) -> str:
         """Names the signal that ended every rank of a sound job, as a launcher passes one on."""
         job = max(reversed(self.watchers), key=lambda each: each.size, default=None)
         if job is None or self._ending or self.watchers[job].state.hang:
             return ""
-        states = list(job.states.values())
-        if len(states) < job.size or not all(s.exit and is_teardown(s) for s in states):
-            return ""
-        return end_of(states[0]).signal or "SIGINT"
+        return obeyed_signal(list(job.states.values()), job.size)
 
     async def snapshot(self) -> list[str]:
         self._meet_jobs()
@@ -219,8 +235,6 @@ class Coordinator:
             judged = job is self.jobs.all[-1] or job.size > 1 or watcher.state.hang
             if (judged or job.has_progressed) and not job.is_stray:
                 await _survive(watcher.tell("exit", status or 0))
-            if self._ending and job.is_alive:
-                watcher.collector.end_ranks()
         for _ in range(2):  # the second closes the account of a hang that was found just now
             self._downtime.look(self.watchers, self._summary.seconds, time.monotonic())
         await asyncio.gather(*self._tasks)

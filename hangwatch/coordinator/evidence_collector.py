@@ -101,8 +101,7 @@ class EvidenceCollector:
         """Adds the stacks that py-spy could not read. It signals ranks, so it follows a verdict."""
         if not (lacking := without_stacks(evidence)):
             return evidence
-        seconds = _HURRIED_S if evidence.hurried else _PYTHON_STACKS_S
-        found = (await self._ask(pb.Collect.FALLBACK, seconds, lacking)).dumps
+        found = (await self._ask(pb.Collect.FALLBACK, _PYTHON_STACKS_S, lacking)).dumps
         return replace(
             evidence, dumps=evidence.dumps | {r: found[r] for r in lacking if r in found}
         )
@@ -123,6 +122,7 @@ class EvidenceCollector:
             )
         return replace(evidence, dumps=dumps)
 
-    def end_ranks(self) -> None:
+    def end_ranks(self, patience: float) -> None:
         for name in self._worlds():
-            self.hosts.broadcast(pb.Command(end=pb.End(world=name)), self.host_names())
+            end = pb.End(world=name, patience=patience)
+            self.hosts.broadcast(pb.Command(end=end), self.host_names())

@@ -19,6 +19,7 @@ from hangwatch.diagnosis.verdicts import debugged_ranks
 from hangwatch.model.base import Value
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.plan import Kill
+from hangwatch.model.ranges import name_ranks
 from hangwatch.model.verdict import Verdict
 
 _TOLD_AGAIN = 2  # a pause that recurs is told again at this many times its longest so far
@@ -80,6 +81,7 @@ class State(Value, frozen=True):
     not_before: float = 0.0  # for the next second round, after one that showed nothing
     back_off: float = _FIRST_BACK_OFF_S
     is_spared: bool = False  # somebody is at a debugger
+    awaits_save: bool = False  # the user has been told that a kill waits for one
     stall: OpenStall | None = None
     pauses: dict[str, float] = field(default_factory=dict)  # the longest stall at each place
     kill: Kill = "job"  # the user's
@@ -88,6 +90,12 @@ class State(Value, frozen=True):
     def is_closed(self) -> bool:
         """Tells whether the job has died or is being ended, so that nothing more is an incident."""
         return self.phase in ("crashed", "ending")
+
+    @property
+    def is_hung(self) -> bool:
+        """Tells whether a hang is confirmed, shows no sign of ending, and has nobody at it."""
+        is_clearing = self.hang is not None and self.hang.clear_since is not None
+        return self.phase == "hung" and not is_clearing and not self.is_spared
 
     @property
     def deadlines(self) -> list[float]:
@@ -235,10 +243,21 @@ def _answer(state: State, evidence: Evidence, now: float) -> Step:
 
 
 def _signal(state: State, evidence: Evidence, now: float) -> Step:
-    candidates = (replace(each, hurried=True) for each in (evidence, state.before_deaths) if each)
-    if state.hang is None and any(map(suspect, candidates)):
+    last = state.before_deaths or evidence
+    if state.hang or any(rank.is_saving for rank in evidence.ranks.values()):
+        return _close((state, []), evidence, now, _SIGNALLED)
+    if state.stall and (kept := state.stall.as_it_stands(last)):
+        return _close(_keep_stall(state, *kept, now), evidence, now, _SIGNALLED)
+    if any(suspect(replace(each, hurried=True)) for each in (evidence, last)):
         return _confirm(state, replace(evidence, hurried=True))
     return _close((state, []), evidence, now, _SIGNALLED)
+
+
+def _keep_stall(state: State, evidence: Evidence, verdict: Verdict, now: float) -> Step:
+    """Reports the stall that a signal has cut short, whose stacks can no longer be taken."""
+    if verdict.cause == "rank-working":
+        return state, []
+    return _report_hang(state, replace(evidence, hurried=True), replace(verdict, kind="hang"), now)
 
 
 def _last_answer(state: State, evidence: Evidence, now: float) -> Step:
@@ -260,7 +279,7 @@ def _earlier(state: State, evidence: Evidence, now: float) -> Step | None:
 
 
 def _found(state: State, evidence: Evidence, verdict: Verdict, now: float) -> Step:
-    if without_stacks(evidence):
+    if without_stacks(evidence) and not evidence.hurried:  # which is no ground for a signal
         return state, [Action("fallback", evidence, verdict)]
     return _confirmed(state, evidence, verdict, now)
 
@@ -316,6 +335,10 @@ def _kill(state: State, event: Event, now: float) -> Step:
     evidence = event.evidence
     if debugged_ranks(Case(evidence)):
         return _spare(state, evidence)
+    if saving := [rank for rank, each in evidence.ranks.items() if each.is_saving]:
+        text = f"--kill-after waits, since {name_ranks(saving)} may be writing a checkpoint."
+        said = [] if state.awaits_save else [Action("say", evidence, text=text)]
+        return replace(state, awaits_save=True), said
     if event.kind != "recheck":
         if now < state.not_before:
             return state, []
@@ -331,7 +354,8 @@ def _spare(state: State, evidence: Evidence) -> Step:
 
 
 def _resolve(state: State, evidence: Evidence, seconds: float) -> Step:
-    state = replace(state, phase="moving", hang=None, is_spared=False, resolved=state.resolved + 1)
+    state = replace(state, phase="moving", hang=None, is_spared=False, awaits_save=False)
+    state = replace(state, resolved=state.resolved + 1)
     return state, [Action("resolve", evidence, seconds=seconds)]
 
 

@@ -1,6 +1,8 @@
 """Follows a stall, to tell when it is over and whether the job has paused like this before."""
 
-from hangwatch.diagnosis import suspect_stall
+from msgspec.structs import replace
+
+from hangwatch.diagnosis import diagnose_stall, suspect_stall
 from hangwatch.diagnosis.timeouts import TIMEOUTS
 from hangwatch.model.base import Value
 from hangwatch.model.evidence import Evidence
@@ -12,16 +14,29 @@ class OpenStall(Value, frozen=True):
     place: str  # the same for each checkpoint, say
     markers: dict[int, int]  # of the culprits if they stand still, or else of all who do
     began: float
+    verdict: Verdict
+    evidence: Evidence
 
     @classmethod
     def of(cls, verdict: Verdict, evidence: Evidence, now: float) -> "OpenStall":
         living = [state for state in evidence.ranks.values() if state.life != "gone"]
         longest = max(state.quiet_for for state in living)
         still = [s for s in living if s.quiet_for >= min(longest, TIMEOUTS.stall.seconds)]
-        blamed = {culprit.rank for culprit in verdict.culprits}
+        blamed = _blamed(verdict)
         watched = [state for state in still if state.rank in blamed] or still
         markers = {state.rank: state.marker for state in watched}
-        return cls(_place(verdict, still), markers, now - min(s.quiet_for for s in watched))
+        began = now - min(state.quiet_for for state in watched)
+        return cls(_place(verdict, still), markers, began, verdict, evidence)
+
+    def as_it_stands(self, latest: Evidence) -> tuple[Evidence, Verdict] | None:
+        """Judges the latest heartbeats with the stall's stacks. None: it is another by now."""
+        evidence = replace(latest, dumps=self.evidence.dumps)
+        verdict = diagnose_stall(evidence)
+        if verdict is None:  # the signal has reached the ranks too, and they have stirred
+            return self.evidence, self.verdict
+        if (verdict.cause, _blamed(verdict)) != (self.verdict.cause, _blamed(self.verdict)):
+            return None
+        return evidence, verdict
 
     def is_over(self, evidence: Evidence) -> bool:
         states = [(evidence.ranks.get(rank), marker) for rank, marker in self.markers.items()]
@@ -33,6 +48,10 @@ class OpenStall(Value, frozen=True):
             s and s.activity and s.activity.idle_for < 1 and not s.probed for s, _ in states
         )
         return all(moved) or ((any(moved) or works) and not suspect_stall(evidence))
+
+
+def _blamed(verdict: Verdict) -> set[int]:
+    return {culprit.rank for culprit in verdict.culprits}
 
 
 def _place(verdict: Verdict, still: list[RankState]) -> str:

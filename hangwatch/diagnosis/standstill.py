@@ -38,6 +38,11 @@ class Standstill(Value, frozen=True):
         states = ((evidence.ranks.get(rank), marker) for rank, marker in self.markers.items())
         return all(s is None or s.marker != marker or s.life == "gone" for s, marker in states)
 
+    def has_gone_on(self, evidence: Evidence) -> bool:
+        """Tells whether the job runs again. One that has lost a rank has only begun to end."""
+        is_whole = not any(state.life == "gone" for state in evidence.ranks.values())
+        return is_whole and self.has_moved(evidence)
+
     def is_at_work(self, evidence: Evidence) -> bool:
         """Tells whether a culprit is busy again, although it has recorded nothing new."""
         stopped = any(state.life == "stopped" for state in evidence.ranks.values())

@@ -15,7 +15,7 @@ from hangwatch.doctor.local import host_checks
 from hangwatch.errors import UserError
 from hangwatch.launch import launchers, reach
 from hangwatch.launch.environment import own_command
-from hangwatch.launch.processes import CannotStart
+from hangwatch.launch.start import CannotStart
 
 # A check is one short line, since launchers interleave and prefix their ranks' output.
 _MARK = "hangwatch-doctor"

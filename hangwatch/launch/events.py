@@ -7,16 +7,16 @@ import time
 from collections.abc import Collection
 from signal import Signals
 
-import psutil
-
-from hangwatch.launch import processes
+from hangwatch.model.signals import NOTICE_S
 from hangwatch.terminal import never_wait
 
 ENDING = {Signals.SIGTERM, Signals.SIGINT, Signals.SIGHUP}
 # Java and others take SIGQUIT for a request to print their stacks, so it may not be the end.
 _OTHERS = {Signals.SIGQUIT, Signals.SIGUSR1, Signals.SIGUSR2, Signals.SIGALRM, Signals.SIGXCPU}
 _JOB_CONTROL = {Signals.SIGTSTP, Signals.SIGCONT}
-_NOTICE_S = 600.0  # a job that ends this soon after one of the others has obeyed it
+# These would end us, and never reach a job that has a use for them.
+_RARE = {Signals.SIGPWR, Signals.SIGVTALRM, Signals.SIGPROF, Signals.SIGIO, Signals.SIGABRT}
+_REAL_TIME = set(range(Signals.SIGRTMIN, Signals.SIGRTMAX + 1))
 
 
 class Events:
@@ -24,9 +24,7 @@ class Events:
 
     def __init__(self) -> None:
         self.queue: queue.SimpleQueue[signal.struct_siginfo | str] = queue.SimpleQueue()
-        # Such as the `tee` of `2> >(tee log)`, which the shell started before it became us.
-        self.inherited = psutil.Process().children()
-        self._wanted: set[Signals] = set()
+        self._wanted: set[int] = set()
         self._mask: Collection[int] = ()
         self._catcher = threading.Thread(target=self._catch, daemon=True)
         self._signal = ("", 0.0)  # its name, and until when it counts
@@ -35,12 +33,11 @@ class Events:
         """Holds back signals for `catch`, and returns the mask that the job is to have."""
         if not self._wanted:
             # Signals that we were started with ignored, as under nohup, stay so for the job too.
-            passed = ENDING | _OTHERS | _JOB_CONTROL
+            passed = ENDING | _OTHERS | _JOB_CONTROL | _RARE | _REAL_TIME
             self._wanted = {s for s in passed if signal.getsignal(s) != signal.SIG_IGN}
             self._wanted.add(Signals.SIGCHLD)
             signal.signal(Signals.SIGCHLD, signal.SIG_DFL)
             self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._wanted)
-            processes.adopt_orphans()
         return self._mask
 
     def catch(self) -> None:
@@ -57,8 +54,8 @@ class Events:
     def _catch(self) -> None:
         while True:
             info = signal.sigwaitinfo(self._wanted)
-            if (number := Signals(info.si_signo)) in ENDING | _OTHERS:
-                until = float("inf") if number in ENDING else time.monotonic() + _NOTICE_S
+            if (number := info.si_signo) in ENDING | _OTHERS:
+                until = float("inf") if number in ENDING else time.monotonic() + NOTICE_S
                 if until > self._signal[1]:
-                    self._signal = number.name, until
+                    self._signal = Signals(number).name, until
             self.queue.put(info)

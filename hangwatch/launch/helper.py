@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from hangwatch import signalling
 from hangwatch.launch.environment import own_command, unwatched
 from hangwatch.terminal import say
 
@@ -94,9 +95,9 @@ class Helper:
         else:
             say(f"the {self.name} keeps failing; the job goes on unwatched")
 
-    def kill(self) -> None:
+    def stop(self) -> None:
         if self._process:
-            self._process.kill()
+            signalling.kill_own(self._process)
             with suppress(subprocess.TimeoutExpired):  # it may be stuck in a hung file system
                 self._process.wait(1)
             self._process = None

@@ -30,6 +30,8 @@ class StandIn:
             threading.Thread(target=self._await_leader, args=(int(status),), daemon=True).start()
         elif word == control.CLEARED:
             self._agent.is_cleared = True
+        elif word == control.CLEARING:
+            self._agent.is_clearing = bool(status)
         elif word == control.ENDING:
             self._may_restart = self._agent.is_cleared = False
         elif not line:  # `hangwatch run` was killed, and the job goes on

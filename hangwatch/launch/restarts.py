@@ -47,6 +47,8 @@ class Leader:
             self._supervisor.wait_longer(control.CLEAR_S)
         elif word == control.CLEARED:
             self._obstacle = rest
+        elif word == control.WAITING:
+            self._supervisor.wait_longer(control.CLEAR_S)
 
     def _summary(self) -> Summary:
         with suppress(UserError, TimeoutError):
@@ -85,7 +87,7 @@ class Follower:
 
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
-        self._has_answered = False
+        self._has_answered = self._is_patient = False
         self._next = 0
         supervisor.on_line = self._hear
 
@@ -99,10 +101,16 @@ class Follower:
                     supervisor.end_job()
             else:
                 self._has_answered = True
-                is_ready = not supervisor.events.signal and supervisor.clear()
+                is_ready = not supervisor.events.signal and supervisor.clear(self._tell_wait)
                 supervisor.tell(control.CLEARED if is_ready else control.ENDING)
+                supervisor.wait_longer(0.0)
         elif word == control.AGAIN:
             self._next = int(rest)
+
+    def _tell_wait(self, is_patient: bool) -> None:
+        if is_patient != self._is_patient:
+            self._is_patient = is_patient
+            self._supervisor.tell(f"{control.CLEARING} {'yes' * is_patient}")
 
     def next_attempt(self) -> int:
         """Says what follows the attempt that has ended, and returns its number, or 0 for none."""

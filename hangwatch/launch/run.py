@@ -14,10 +14,10 @@ from hangwatch.launch import launchers, ports, reach, secret_transfer
 from hangwatch.launch.environment import own_command, watched
 from hangwatch.launch.events import Events
 from hangwatch.launch.helper import Helper
-from hangwatch.launch.processes import CannotStart
 from hangwatch.launch.rendezvous import default_rendezvous
 from hangwatch.launch.restarts import Follower, Leader
 from hangwatch.launch.setup import Cluster, open_run
+from hangwatch.launch.start import CannotStart
 from hangwatch.launch.supervisor import CalledOff, Supervisor
 from hangwatch.model.plan import Plan, Policy
 from hangwatch.os_text import as_text
@@ -133,12 +133,13 @@ def _lead_attempt(
             hear=supervisor.hear,
             variables=cluster.destinations.variables(),
         ),
-        Helper(local, log=folder.log),
+        Helper([*local, "--supervised"], log=folder.log, hear=supervisor.hear),
     ]
     if starts_agents:
         supervisor.once_started = lambda: secret_transfer.deliver(command, settings, secret)
     try:
-        return supervisor.run(launchers.adapted(command, env, starts_agents), env, helpers)
+        adapted = launchers.adapted(command, env, starts_agents)
+        return supervisor.run(adapted, env, helpers, plan.run.id)
     except (CannotStart, CalledOff):
         shutil.rmtree(folder.path, ignore_errors=True)
         raise
@@ -189,7 +190,8 @@ def _join_attempt(
     if logs := _own_logs(run_id, cluster.logs, held):
         with suppress(OSError):
             create_secret(logs / "secret", secret)
-        agent = ["agent", "--guest", f"--run-id={run_id}", f"--job-id={cluster.job_id}"]
+        agent = ["agent", "--guest", "--supervised"]
+        agent += [f"--run-id={run_id}", f"--job-id={cluster.job_id}"]
         agent += [f"--coordinator={cluster.coordinator}", f"--secret-file={logs / 'secret'}"]
         agent += [f"--logs={cluster.logs}", f"--tls-ca={cluster.tls_ca}"]
         agent += [f"--verdict-file={cluster.verdict_file}"]
@@ -200,7 +202,7 @@ def _join_attempt(
         os.environ, Settings(run_id, cluster.logs, [], cluster.nccl_trace, list(cluster.own))
     )
     env |= attempt_variables(attempt)
-    return supervisor.run(launchers.adapted(command, env, False), env, helpers)
+    return supervisor.run(launchers.adapted(command, env, False), env, helpers, run_id)
 
 
 def _own_logs(run_id: str, root: str, held: ExitStack) -> Path | None:

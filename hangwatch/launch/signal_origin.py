@@ -11,6 +11,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from hangwatch import signalling
+
 _SPREAD_S = 0.03  # for a sender that signals one process after another
 
 
@@ -50,6 +52,6 @@ class SignalOrigin:
 
     def close(self) -> None:
         if self._process:
-            self._process.kill()
+            signalling.kill_own(self._process)
             self._process.communicate()
             self._process = None

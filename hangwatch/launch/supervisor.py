@@ -9,21 +9,25 @@ import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from math import inf
 from signal import Signals
 
+from hangwatch import signalling
+from hangwatch.agent.job_ending import JobEnding, JobProcesses
 from hangwatch.coordinator import control
-from hangwatch.launch import processes
 from hangwatch.launch.events import ENDING, Events
 from hangwatch.launch.helper import Helper
 from hangwatch.launch.signal_origin import SignalOrigin
+from hangwatch.launch.start import start_job
 from hangwatch.terminal import say
 
 _TYPED = {Signals.SIGINT, Signals.SIGQUIT, Signals.SIGTSTP}
 _SI_KERNEL = 0x80
 
+_LOOK_S = 0.2
 _SAVE_S = 4.0  # for a bundle, before a signal is passed on; Slurm and Kubernetes allow 30 s
-_HUNG_GRACE_S = 8.0  # a hung job may be in no state to act on a signal
-_SWEEP_GRACE_S = 2.0
+_AGENTS_TURN_S = 3 * signalling.GRACE_S  # the agent ends the ranks, unless it has died
+_UNKILLABLE_S = 2.0
 _FINISH_S = 75.0  # for the last bundle and summary, and an --on-incident command
 _SILENT_S = 7.0  # for a coordinator that does not even say that it is busy with those
 
@@ -43,17 +47,24 @@ class Supervisor:
         self._helpers: list[Helper] = []
         self._job = 0
         self._status: int | None = None
-        self._ending = self._hung = self._killed = False
+        self._is_signalled = self._killed = False
         self._held: tuple[int, float] | None = None  # a signal, and when to pass it on regardless
-        self._sweep_at: float | None = None
-        self._finish_by, self._heard = float("inf"), 0.0
+        self._sweep: JobEnding | None = None
+        self._last_ending: JobEnding | None = None  # which knows what it has named
+        self._swept_at = 0.0
+        self._finish_by, self._heard = inf, 0.0
+        self._leave_by = inf  # set by a signal that has no job left to go to
 
-    def run(self, command: Sequence[str], env: Mapping[str, str], helpers: list[Helper]) -> int:
+    def run(
+        self, command: Sequence[str], env: Mapping[str, str], helpers: list[Helper], run_id: str
+    ) -> int:
         if self.events.signal:
             raise CalledOff(f"{self.events.signal} came before the next attempt began")
-        self._job = processes.start_job(command, env, self.events.block())
+        self._job = start_job(command, env, self.events.block())
         self._signal_origin = SignalOrigin()
         self.events.catch()
+        self._processes = JobProcesses(run_id)
+        self._processes.all.add(self._job)
         self._helpers = helpers
         for helper in helpers:
             helper.start()
@@ -61,24 +72,33 @@ class Supervisor:
 
         while self._status is None:
             self._next_event()
+        self._await_sweep()
         self.tell(f"{control.EXITED} {self.status}")
-        # What a job leaves running after it has ended by itself, such as an upload, is its affair.
-        if self._ending:
-            self._sweep()
-        self._finish_by, self._heard = time.monotonic() + _FINISH_S, time.monotonic()
-        while any(helper.pid for helper in helpers) and time.monotonic() < self._finish_by:
-            self._next_event()
-            if not helpers[0].pid:
-                self._finish_by = min(self._finish_by, time.monotonic() + 2)
-            elif time.monotonic() - self._heard > _SILENT_S:
-                say(f"the {helpers[0].name} does not answer, so the run's summary may be stale")
-                break
+        self._await_helpers()
+        self._await_sweep()
         for helper in helpers:
-            helper.kill()
+            helper.stop()
         while not self.events.queue.empty():  # their last lines
             self._next_event()
         self._signal_origin.close()
         return self.status
+
+    def _await_sweep(self) -> None:
+        while self._sweep and time.monotonic() < self._leave_by:
+            self._next_event()
+
+    def _await_helpers(self) -> None:
+        first = self._helpers[0] if self._helpers else None
+        self._finish_by, self._heard = time.monotonic() + _FINISH_S, time.monotonic()
+        while first and any(helper.pid for helper in self._helpers):
+            if time.monotonic() >= min(self._finish_by, self._leave_by):
+                return
+            self._next_event()
+            if not first.pid:
+                self._finish_by = min(self._finish_by, time.monotonic() + 2)
+            elif time.monotonic() - self._heard > _SILENT_S:
+                say(f"the {first.name} does not answer, so the run's summary may be stale")
+                return
 
     @property
     def is_running(self) -> bool:
@@ -90,15 +110,27 @@ class Supervisor:
 
     def end_job(self) -> None:
         if self.is_running and not self._killed:
-            self._killed = self._ending = self._hung = True
-            self._pass_on(Signals.SIGTERM)
+            self._killed = self._is_signalled = True
+            self._begin_sweep()
+            signalling.ask_to_end(self._job)
 
-    def clear(self) -> bool:
-        """Ends what the job has left on this host, and tells whether all of it has gone."""
-        deadline = time.monotonic() + control.CLEAR_S
-        while not processes.sweep(self._spared(), _SWEEP_GRACE_S):
-            if self.events.signal or time.monotonic() > deadline:
+    def _begin_sweep(self) -> None:
+        now = time.monotonic()
+        self._sweep = self._sweep or JobEnding(self._processes, now, _AGENTS_TURN_S)
+        self._processes.all.members()  # before a signal makes orphans of some
+
+    def clear(self, on_look: Callable[[bool], None] = lambda _: None) -> bool:
+        """Ends what the job has left on this host, and tells whether all of it has gone.
+
+        `on_look` is told whether the wait is still for work or a grace period.
+        """
+        ending = self._sweep or self._last_ending or JobEnding(self._processes, time.monotonic())
+        while not _advance(ending):
+            now = time.monotonic()
+            if self.events.signal or ending.has_failed(now, control.CLEAR_S):
                 return False
+            on_look(not ending.has_failed(now, 0.0))
+            time.sleep(_LOOK_S)
         return True
 
     def wait_longer(self, seconds: float) -> None:
@@ -111,30 +143,31 @@ class Supervisor:
             helper.tell(line)
 
     def _next_event(self) -> None:
+        is_timed = self._is_signalled or self._status is not None
         with suppress(queue.Empty):
-            event = self.events.queue.get(
-                timeout=0.2 if self._ending or self._status is not None else None
-            )
+            event = self.events.queue.get(timeout=_LOOK_S if is_timed else None)
             self._on_line(event) if isinstance(event, str) else self._on_signal(event)
         now = time.monotonic()
         if self._held and now >= self._held[1]:
             self._release()
-        if self._sweep_at is not None and now >= self._sweep_at:
-            self._sweep()
+        if self._sweep and now - self._swept_at >= _LOOK_S:
+            self._swept_at = now
+            if _advance(self._sweep) or self._sweep.has_failed(now, _UNKILLABLE_S):
+                self._last_ending, self._sweep = self._sweep, None
 
     def _on_line(self, line: str) -> None:
-        if line in (control.HUNG, control.MOVING):
-            self._hung = line == control.HUNG
-        elif line == control.SAVED:
+        word, _, rest = line.partition(" ")
+        if word == control.SAVED:
             self._release()
-        elif line == control.KILL:
+        elif word == control.KILL:
             self.end_job()
+        elif word == control.SWEEP:
+            self._begin_sweep()
+        elif word == control.RANK:
+            self._processes.add_rank(int(rest))
         else:
-            word, _, rest = line.partition(" ")
             self.on_line(word, rest)
         self._heard = time.monotonic()
-        if self._ending and self._hung and not self._held and self._sweep_at is None:
-            self._sweep_at = time.monotonic() + _HUNG_GRACE_S
 
     def _on_signal(self, info: signal.struct_siginfo) -> None:
         number = info.si_signo
@@ -145,9 +178,9 @@ class Supervisor:
         if self._status is not None and self.events.signal:
             self.tell(control.ENDING)  # which calls off a restart
         if number in ENDING and self._status is not None:
-            self._finish_by = min(self._finish_by, time.monotonic() + _SAVE_S)
-        elif number in ENDING and not self._ending:
-            self._ending = True
+            self._leave_by = min(self._leave_by, time.monotonic() + _SAVE_S)
+        elif number in ENDING and not self._is_signalled:
+            self._is_signalled = True
             self.tell(control.ENDING)
             if not reached_job:
                 self._held = number, time.monotonic() + _SAVE_S
@@ -155,7 +188,7 @@ class Supervisor:
             self._release()
             self._pass_on(number)
         if number == Signals.SIGTSTP:
-            os.kill(os.getpid(), Signals.SIGSTOP)
+            signalling.stop_self()
 
     def _has_reached_job(self, info: signal.struct_siginfo) -> bool:
         # The terminal's signals are known by their origin, even where there is no bystander to ask.
@@ -172,19 +205,7 @@ class Supervisor:
 
     def _pass_on(self, number: int) -> None:
         if self._status is None:
-            with suppress(OSError):
-                os.kill(self._job, number)
-            if number in ENDING:  # a stopped process does not act on it
-                processes.signal_all(processes.job_processes(self._spared()), Signals.SIGCONT)
-
-    def _spared(self) -> list[int]:
-        own = [self._signal_origin.pid, *(helper.pid for helper in self._helpers)]
-        own += [process.pid for process in self.events.inherited if process.is_running()]
-        return [pid for pid in own if pid]
-
-    def _sweep(self) -> None:
-        self._sweep_at = None
-        processes.sweep(self._spared(), _SWEEP_GRACE_S)
+            signalling.pass_on(self._job, number)
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
@@ -195,3 +216,10 @@ class Supervisor:
                 for helper in self._helpers:
                     if helper.pid == reaped[0]:
                         helper.ended(code)
+
+
+def _advance(ending: JobEnding) -> bool:
+    is_over = ending.advance(time.monotonic())
+    for line in ending.take_news():
+        say(line)
+    return is_over

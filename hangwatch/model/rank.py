@@ -78,6 +78,7 @@ class Exit(Record):
     at: float = 0.0  # on its host's clock, to order that host's ends; 0 if it was not seen to end
     memory_limit: int = 0  # of its cgroup, in bytes; 0 for none
     restarted: bool = False  # a rank of a later attempt has taken its seat
+    handled: str = ""  # a signal that asked it to end, shortly before, and that its handler took
 
 
 class Progress(Record):
@@ -150,6 +151,7 @@ class RankState(Record):
     failed_task: Failure | None = None  # the last that an executor gave to a future
     unused_parameters: UnusedParameters | None = None
     is_steady: bool = False  # it keeps making steps, so its agent will look less often
+    is_saving: bool = False  # it or a child is writing what may be a checkpoint
 
     @property
     def has_left(self) -> bool:

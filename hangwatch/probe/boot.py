@@ -3,7 +3,7 @@
 import os
 
 from . import imports, marks, membership
-from .process import diversions, exits, faults, garbage
+from .process import diversions, exits, faults, garbage, handlers
 from .process.guard import safely
 from .settings import (
     ATTEMPT_VARIABLE,
@@ -23,6 +23,7 @@ def _start() -> None:
     membership.start(Settings.decode(os.environ.get(VARIABLE) or os.environ[FORWARDED_VARIABLE]))
     exits.install()
     diversions.install()
+    handlers.install()
     imports.install()
     garbage.install()
 

@@ -36,6 +36,8 @@ class Heartbeat(google.protobuf.message.Message):
     HOST_DETAILS_FIELD_NUMBER: builtins.int
     GUEST_FIELD_NUMBER: builtins.int
     CLEARED_FIELD_NUMBER: builtins.int
+    CLEARING_FIELD_NUMBER: builtins.int
+    CLEARING_NEWS_FIELD_NUMBER: builtins.int
     DUMPS_FIELD_NUMBER: builtins.int
     RECORDS_FIELD_NUMBER: builtins.int
     CHANGES_FIELD_NUMBER: builtins.int
@@ -57,6 +59,11 @@ class Heartbeat(google.protobuf.message.Message):
     """
     cleared: builtins.bool
     """after a Clear: no process of the run is left on this host"""
+    clearing: builtins.bool
+    """some are, and it is waiting for their work or for a grace period"""
+    @property
+    def clearing_news(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """what it has ended or left, for the user; with an answer"""
     dumps: builtins.bytes
     """PackedDumps of the world that was asked about; only with an answer"""
     records: builtins.bytes
@@ -78,12 +85,14 @@ class Heartbeat(google.protobuf.message.Message):
         host_details: builtins.bytes = ...,
         guest: builtins.str = ...,
         cleared: builtins.bool = ...,
+        clearing: builtins.bool = ...,
+        clearing_news: collections.abc.Iterable[builtins.str] | None = ...,
         dumps: builtins.bytes = ...,
         records: builtins.bytes = ...,
         changes: builtins.bytes = ...,
         is_pulse: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["answers", b"answers", "changes", b"changes", "cleared", b"cleared", "dumps", b"dumps", "guest", b"guest", "host", b"host", "host_details", b"host_details", "is_pulse", b"is_pulse", "job_id", b"job_id", "ranks", b"ranks", "records", b"records", "run_id", b"run_id"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["answers", b"answers", "changes", b"changes", "cleared", b"cleared", "clearing", b"clearing", "clearing_news", b"clearing_news", "dumps", b"dumps", "guest", b"guest", "host", b"host", "host_details", b"host_details", "is_pulse", b"is_pulse", "job_id", b"job_id", "ranks", b"ranks", "records", b"records", "run_id", b"run_id"]) -> None: ...
 
 global___Heartbeat = Heartbeat
 
@@ -221,18 +230,24 @@ global___Collect = Collect
 
 @typing_extensions.final
 class End(google.protobuf.message.Message):
-    """Kill one world's ranks on this host, and their descendants. With no world, a guest ends its job."""
+    """End one world's ranks on this host, and what they have started and not detached. With no world,
+    a guest ends its job.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     WORLD_FIELD_NUMBER: builtins.int
+    PATIENCE_FIELD_NUMBER: builtins.int
     world: builtins.str
+    patience: builtins.float
+    """seconds without work before the first signal, if they have had one"""
     def __init__(
         self,
         *,
         world: builtins.str = ...,
+        patience: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["world", b"world"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["patience", b"patience", "world", b"world"]) -> None: ...
 
 global___End = End
 

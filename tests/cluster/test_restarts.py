@@ -15,6 +15,7 @@ def assert_began_afresh(network, job, first_status):
     runs = job.report(network.head)["runs"]
     assert [(run["attempt"], run["status"]) for run in runs] == [(0, first_status), (1, 0)]
     assert [(job.shared / f"found.{rank}").read_text() for rank in range(4)] == ["0 of 4"] * 4
+    assert [(job.shared / f"kept.{rank}").read_text() for rank in range(4)] == ["True"] * 4
     assert_nothing_is_left(network)
 
 
@@ -29,6 +30,7 @@ def test_a_restart_waits_for_a_stopped_rank_and_for_orphans_on_other_hosts(netwo
     assert culprits(job.incident(network.head)) == [(3, "node2")]
     assert_began_afresh(network, job, 124)
     assert stranger.poll() is None
+    assert "on node2, ending what the job has left: pid" in job.output()
 
 
 @true_names

@@ -22,7 +22,7 @@ class VirtualJob:
         self.actions, self.requests = [], []
 
     def do(self, doing):
-        """`doing` is one of moves, blocks, computes and dies."""
+        """`doing` is one of moves, blocks, computes, saves and dies."""
         if self.doing != "dies":
             self.doing = doing
 
@@ -33,6 +33,9 @@ class VirtualJob:
             culprit.activity = Activity(Blocker("pipe"), idle_for=quiet, frozen_for=quiet)
         elif self.doing == "dies":
             culprit.life, culprit.exit = "gone", Exit(5.0, signal="SIGSEGV")
+        elif self.doing == "saves":
+            culprit.activity = Activity(SPINNING, cpu=1.0, write_rate=1e8, may_wake=True)
+            culprit.is_saving = True
         else:
             culprit.activity = Activity(SPINNING, cpu=1.0, frozen_for=quiet, may_wake=True)
         waiter.marker = culprit.marker = self.marker

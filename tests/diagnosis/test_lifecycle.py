@@ -14,6 +14,7 @@ from tests.diagnosis.histories import VirtualJob
 from tests.harness import ROOT
 
 PHASES = set(get_args(State.__annotations__["phase"]))
+DOINGS = ["moves", "blocks", "computes", "saves", "dies"]
 
 
 class Moment(NamedTuple):
@@ -30,7 +31,7 @@ def history(seed):
     moments, phases = [], set()
     for _ in range(80):
         if rng.random() < 0.2:
-            job.do(rng.choices(["moves", "blocks", "computes", "dies"], [10, 10, 5, 1])[0])
+            job.do(rng.choices(DOINGS, [10, 10, 5, 2, 1])[0])
         job.is_at_prompt ^= rng.random() < 0.01
         job.wait(rng.choice([0.2, 0.5, 2.0, 9.0]))
         if job.requests and rng.random() < 0.03:
@@ -89,7 +90,41 @@ def test_a_job_that_moved_after_its_verdict_is_killed_only_if_a_death_strands_it
 
 def test_no_rank_is_signalled_or_paused_without_the_verdict_of_a_hang():
     for _, moments, _ in histories():
-        assert all(m.action.verdict.kind == "hang" for m in only(moments, "fallback", "native"))
+        for action, _, _ in only(moments, "fallback", "native"):
+            assert (action.verdict.kind, action.evidence.hurried) == ("hang", False)
+
+
+def test_nothing_is_killed_while_a_rank_saves():
+    for seed, (_, moments, _) in enumerate(histories()):
+        for kill in only(moments, "kill"):
+            assert not any(rank.is_saving for rank in kill.action.evidence.ranks.values()), seed
+
+
+def test_a_kill_waits_for_a_save_and_is_dropped_if_the_job_then_goes_on():
+    job = VirtualJob(kill_after=0.0, timeout=3.0)
+    assert job.run("saves", 100) + job.run("moves", 3) == ["report", "say", "resolve"]
+    assert job.run("saves", 100) + job.run("blocks", 1) == ["report", "say", "close", "kill"]
+
+
+@pytest.mark.parametrize("seconds", [4, 40])
+def test_a_signal_during_a_save_is_no_incident(seconds):
+    job = VirtualJob()
+    job.run("saves", seconds)
+    assert [action.kind for action in job.tell("signal")] in ([], ["unstall"])
+    assert (job.state.phase, job.state.hang) == ("ending", None)
+
+
+@pytest.mark.parametrize("has_struck", [False, True])
+def test_a_signal_in_a_stall_keeps_its_verdict_and_stacks_and_is_no_ground_for_more(has_struck):
+    job = VirtualJob()
+    job.run("computes", 40)
+    (stall,) = job.actions
+    job.do("dies" if has_struck else "computes")
+    (report,) = [action for action in job.tell("signal") if action.kind == "report"]
+    assert (report.verdict.kind, report.verdict.cause) == ("hang", stall.verdict.cause)
+    assert [(c.rank, c.frame.function) for c in report.verdict.culprits] == [(1, "save")]
+    assert report.evidence.dumps == stall.evidence.dumps
+    assert (job.requests, job.state.is_hung) == ([], False)
 
 
 def test_a_stall_ends_before_anything_else_is_told():

@@ -1,5 +1,7 @@
 """Real jobs under --restart and --kill ranks, on one host."""
 
+import os
+import shlex
 import signal
 import sys
 
@@ -74,22 +76,74 @@ def test_a_hang_is_ended_and_the_job_starts_again_once_its_bundle_is_safe(jobs):
     assert "hangwatch: goodput: " in job.stderr
 
 
-def test_what_an_attempt_leaves_is_ended_and_what_the_shell_started_is_not(jobs):
+def test_what_an_attempt_leaves_is_ended_and_named_once_it_has_done_its_work(jobs):
     script = """
         if [ $HANGWATCH_ATTEMPT = 0 ]; then
-            env -i setsid sh -c 'trap "" TERM; echo $$ >left; kill -STOP $$; exec sleep 600' &
+            sh -c 'trap "" TERM; echo $$ >left; kill -STOP $$; exec sleep 600' &
+            for part in 1 2 3 4 5 6 7 8; do head -c 1000 /dev/zero >>copy; sleep 1; done &
             until [ -s left ]; do sleep 0.05; done
             exit 3
         fi
         grep -s State /proc/$(cat left)/status | grep -v zombie
+        wc -c <copy
         exit 4
     """
-    run = f"{HANGWATCH} run --out out --restart 1 -- sh {jobs.script(script, 'job.sh')}"
-    job = jobs.bare("sh", "-c", f"sleep 600 & echo $! >beside; exec {run}")
-    assert (job.wait(), job.stdout, outcomes(job)) == (4, "", [(0, 3), (1, 4)])
+    job = jobs.run("sh", jobs.script(script, "job.sh"), options=["--restart=1"])
+    assert (job.wait(), job.stdout, outcomes(job)) == (4, "8000\n", [(0, 3), (1, 4)])
+    left = (job.folder / "left").read_text().strip()
+    assert f"ending what the job has left: pid {left} (sh)\n" in job.stderr
     assert "not restarting: --restart 1 allows no more attempts" in job.stderr
-    beside = psutil.Process(int((job.folder / "beside").read_text()))
-    assert beside.status() == psutil.STATUS_SLEEPING
+
+
+def test_a_restart_ends_nothing_that_is_not_the_jobs(jobs):
+    source = """
+        import os, subprocess, time
+        if os.environ["HANGWATCH_ATTEMPT"] == "0":
+            stay = "echo $$ >{}.pid; exec sleep 600"
+            subprocess.Popen(["sh", "-c", stay.format("setsid")], start_new_session=True)
+            subprocess.Popen(["nohup", "sh", "-c", stay.format("nohup")])
+            open("began", "w").close()
+            while not all(os.path.exists(f"{name}.pid") for name in ("setsid", "nohup", "orphan")):
+                time.sleep(0.05)
+            1 / 0
+    """
+    hook = "--on-incident='sleep 600 & echo $! >hook.pid'"
+    run = f"{HANGWATCH} run --out out --restart 1 {hook} -- {sys.executable} {jobs.script(source)}"
+    orphan = "until [ -e began ]; do sleep 0.05; done; sleep 600 & echo $! >orphan.pid"
+    job = jobs.bare("sh", "-c", f"({orphan}) & sleep 600 & echo $! >beside.pid; exec {run}")
+    assert (job.wait(), outcomes(job)) == (0, [(0, 1), (1, 0)])
+    pids = {path.stem: int(path.read_text()) for path in job.folder.glob("*.pid")}
+    states = {name: psutil.Process(pid).status() for name, pid in pids.items()}
+    names = ("setsid", "nohup", "orphan", "beside", "hook")
+    assert states == dict.fromkeys(names, psutil.STATUS_SLEEPING)
+    left = job.stderr.partition("leaving alone what the job has detached: ")[2].splitlines()[0]
+    assert left == ", ".join(f"pid {p} (sleep)" for p in sorted([pids["setsid"], pids["nohup"]]))
+
+
+SAVES_ON_SIGTERM = """
+    import os, signal, sys, time, hangwatch
+    asked = []
+    signal.signal(signal.SIGTERM, lambda *_: asked.append(True))
+    open(f"ready.{os.environ['RANK']}", "w").close()
+    while not (asked or os.path.exists("finish")):
+        hangwatch.step()
+        time.sleep(0.05)
+"""
+
+
+@pytest.mark.parametrize("is_signalled", [True, False])
+def test_ranks_that_obey_their_launchers_signal_are_told_from_those_that_finish(jobs, is_signalled):
+    launch = shlex.join([*elastic_torchrun(python_in("torch"), 2), jobs.script(SAVES_ON_SIGTERM)])
+    script = f"[ $HANGWATCH_ATTEMPT = 1 ] && exit; {launch} & echo $! >launcher; wait; exit 1"
+    job = jobs.run("sh", "-c", script, options=["--restart=1"])
+    wait_until(lambda: len(list(job.folder.glob("ready.*"))) == 2, "the ranks")
+    if is_signalled:
+        os.kill(int((job.folder / "launcher").read_text()), signal.SIGTERM)
+        assert (job.wait(), outcomes(job)) == (1, [(0, 1)])
+        assert "not restarting: the job was ended by SIGTERM" in job.stderr
+    else:
+        (job.folder / "finish").touch()
+        assert (job.wait(), outcomes(job)) == (0, [(0, 1), (1, 0)])
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])

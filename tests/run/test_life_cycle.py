@@ -1,6 +1,7 @@
 """From a stall to its end: timeouts, recovery, hooks, kills, and hangwatch's own failures."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -94,7 +95,7 @@ def test_kill_after_ends_stopped_ranks_and_those_that_ignore_sigterm(jobs):
     source = """
         import os, signal, subprocess, hangwatch
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        subprocess.Popen(["sleep", "1000"], start_new_session=True)
+        subprocess.Popen(["sleep", "1000"], preexec_fn=os.setpgrp)
         with hangwatch.section("halt", timeout=1):
             while True:
                 os.kill(os.getpid(), signal.SIGSTOP)
@@ -105,13 +106,15 @@ def test_kill_after_ends_stopped_ranks_and_those_that_ignore_sigterm(jobs):
     assert blamed(job.report()["incidents"][0])[0] == "rank-stopped"
 
 
-def test_sigterm_saves_a_stall_that_was_not_yet_a_hang(jobs):
-    job = jobs.run(*mpirun(2), jobs.script(SPINS))
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_sigterm_saves_a_stall_that_was_not_yet_a_hang(jobs, send):
+    job = jobs.run(*mpirun(2, "torch"), jobs.script(SPINS))
+    job.await_output("spinning")
     job.await_output("STALL")
     assert job.bundles() == []
-    job.process.terminate()
+    send(job.process.pid, signal.SIGTERM)
     assert job.wait() != 0
-    assert job.processes() == []
+    wait_until(lambda: not job.processes(), "the ranks to end")
     (incident,) = job.report()["incidents"]
     assert blamed(incident) == ("rank-spinning", [1], {"search"})
     assert incident["confidence"] == "possible"

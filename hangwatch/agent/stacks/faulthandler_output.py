@@ -6,6 +6,7 @@ import signal
 import time
 from pathlib import Path
 
+from hangwatch import signalling
 from hangwatch.agent.stacks.depth import OUTER_FRAMES
 from hangwatch.agent.system import proc
 from hangwatch.model.stack import Frame, Thread
@@ -65,7 +66,7 @@ def request(log: Path, pid: int, tids: dict[int, int], deadline: float) -> list[
         return []
     try:
         os.truncate(path, 0)
-        os.kill(pid, _DUMP_SIGNAL)
+        signalling.ask_for_stacks(pid, _DUMP_SIGNAL)
     except OSError:
         return []
     text = ""

@@ -1,13 +1,12 @@
 """Takes the stacks of one rank and of its descendants."""
 
-import os
-import signal
 import threading
 import time
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from hangwatch import signalling
 from hangwatch.agent.stacks import children, debuggers, depth, pyspy
 from hangwatch.agent.stacks.sources import Sources
 from hangwatch.agent.stacks.tools import NoStack
@@ -118,4 +117,4 @@ class StackTaker:
         time.sleep(0.05)
         status = proc.stat(self._pid)
         if status and status.state == "T":
-            os.kill(self._pid, signal.SIGCONT)
+            signalling.resume(self._pid)

@@ -1,11 +1,9 @@
 """Runs the user's --on-incident command."""
 
 import json
-import os
-import signal
 import subprocess
-from contextlib import suppress
 
+from hangwatch import signalling
 from hangwatch.model.run import Bundle
 from hangwatch.report.document import incident_document
 from hangwatch.terminal import say
@@ -26,9 +24,9 @@ def run_hook(command: str, folder: str, bundle: Bundle) -> None:
     try:
         process.communicate(document, timeout=LONGEST_HOOK_S)
     except subprocess.TimeoutExpired:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        say(f"the --on-incident command was ended after {LONGEST_HOOK_S} s")
+        if process.poll() is None:  # or else it is only what it started that holds its input
+            signalling.kill_hook(process)
+            say(f"the --on-incident command was ended after {LONGEST_HOOK_S} s")
     else:
         if process.returncode:
             say(f"the --on-incident command failed with status {process.returncode}")

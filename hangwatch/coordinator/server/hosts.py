@@ -17,6 +17,7 @@ from hangwatch.model.run import Host
 from hangwatch.model.stack import Dump
 from hangwatch.rpc import changes, codec
 from hangwatch.rpc import watch_pb2 as pb
+from hangwatch.terminal import say
 
 _QUICKEST_BEAT_S = 0.5
 _HEARTBEATS_PER_S = 300  # from all hosts together
@@ -41,6 +42,7 @@ class Agent:
     commands: Commands | None = None  # None while it is not connected
     hung_up: bool = False  # its stream last ended while it was heard, so not by a lost host
     cleared: bool = False
+    clearing: bool = False
     states: Sequence[RankState] = ()
     pulses: bool = False  # the first release's does not
     leeway: float = 0.0  # how much later than usual it has said that its next heartbeat may be
@@ -131,7 +133,9 @@ class Hosts:
         agent.pulses = bool(data)
         agent.leeway = STEADY_LOOK_S if states and states[0].is_steady else 0.0
         self._jobs.update(name, [state for each in link.agents.values() for state in each.states])
-        agent.cleared = heartbeat.cleared
+        agent.cleared, agent.clearing = heartbeat.cleared, heartbeat.clearing
+        for line in heartbeat.clearing_news:
+            say(f"on {name}, {line}")
         if round_ is not None:
             own = {state.rank for state in states if state.world == round_.job}
             round_.dumps |= {rank: dumps[rank] for rank in own & dumps.keys()}

@@ -36,6 +36,7 @@ AT_CURSOR = 24  # the slot of the ring that is tried next
 AT_STRINGS_USED = 25  # in bytes
 AT_MAIN_TID = 26  # the kernel's id of the main thread, if that is not the process's first
 AT_LAUNCHED = 36  # the pid that its launcher started: its own, or that of a script around it
+AT_HANDLED_SIGNAL, AT_HANDLED_TIME = 31, 32  # the last request to end that a handler took
 HEADER_WORDS = 48
 
 JOINED = 1  # a communication library has been initialised

@@ -30,13 +30,16 @@ def is_alive(pid):
 
 
 if is_first:
-    # No launcher ends this: it has no parent, has a session of its own, and ignores SIGTERM.
-    orphan = "trap '' TERM; setsid sleep 600 >/dev/null 2>&1 </dev/null & echo $!"
-    pids = f"{os.getpid()} {subprocess.check_output(orphan, shell=True, text=True)}"
+    # No launcher ends this: it has no parent, has a group of its own, and ignores SIGTERM.
+    orphan = "set -m; trap '' TERM; sleep 600 >/dev/null 2>&1 </dev/null & echo $!"
+    pids = f"{os.getpid()} {subprocess.check_output(['bash', '-c', orphan], text=True)}"
     Path(f"pids.{host}.{rank}").write_text(pids)
+    detached = orphan.replace("set -m", ":").replace("sleep", "setsid sleep")
+    Path(f"detached.{rank}").write_bytes(subprocess.check_output(["bash", "-c", detached]))
 else:
     pids = [pid for path in Path().glob(f"pids.{host}.*") for pid in path.read_text().split()]
     Path(f"found.{rank}").write_text(f"{sum(map(is_alive, pids))} of {len(pids)}")
+    Path(f"kept.{rank}").write_text(str(is_alive(int(Path(f"detached.{rank}").read_text()))))
 
 for step in range(20):
     time.sleep(0.05)

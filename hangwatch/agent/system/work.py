@@ -1,0 +1,136 @@
+"""Tells whether processes are at work that a signal would cut short, such as a checkpoint.
+
+It reads only /proc, since a look at the files themselves would block on a dead file server.
+"""
+
+import os
+import re
+from collections.abc import Collection
+from math import inf
+from typing import Literal, NamedTuple
+
+from cachetools.func import ttl_cache
+
+from hangwatch.agent.system import proc, sockets
+from hangwatch.diagnosis.timeouts import TIMEOUTS
+from hangwatch.probe.flightlog import layout
+
+# Small writes and computing may be a save or may be a monitor, which never ends.
+_LONGEST_TRICKLE_S = 60.0
+_BULK_BYTES_PER_S = 64_000
+_CHATTER_BYTES = 256  # event loops wake themselves with small writes
+_BUSY_SHARE = 0.5
+_BREAK_S = 10.0  # work after a pause this long is new work
+_LOG = re.compile(
+    r".*(\.(log|out|err|txt|csv|tsv|jsonl|wandb)(\.\d+)?|/events\.out\.tfevents\.[^/]*|/log"
+    r"|/std(out|err))( \(deleted\))?"
+)
+_NO_FILE = re.compile(r"/(proc|sys|dev(?!/shm))/|/memfd:")
+_PROBES = (layout.DUMP_SUFFIX, layout.FAULT_SUFFIX, layout.RECORDER_SUFFIX)
+
+
+_tcp_traffic = ttl_cache(ttl=0.1)(sockets.tcp_traffic)
+
+# What counts as work. Ranks spin and chatter while they wait, so less of theirs counts.
+Signs = Literal[
+    "saving",  # writing to a file that is no log, or sending in bulk
+    "rank",  # that, or computing that was not under way at the first look, as in a handler
+    "any",  # that, any computing, or any writing but to a log
+]
+
+
+class _Reading(NamedTuple):
+    written: int  # to anything
+    stored: int  # to disks, through mapped files too
+    busy: float  # the seconds for which its main thread had a core, or wanted one
+    cpu: float
+    files: dict[str, int]  # the position in each that is open for writing
+    logs: dict[str, int]
+    sent: dict[str, int]  # on each TCP connection
+
+
+class WorkWatch:
+    def __init__(self, signs: Signs) -> None:
+        self._signs = signs
+        self._readings: dict[int, _Reading] = {}
+        self._spinners: set[int] = set()
+        self.looked_at = self._began = self._last_sign = -inf
+        self.worked_at = -inf
+
+    def look(self, pids: Collection[int], now: float) -> None:
+        readings = {pid: _read(pid, self._readings.get(pid)) for pid in pids}
+        saved, is_active = 0, False
+        for pid, new in readings.items():
+            if (old := self._readings.get(pid)) is None:
+                if (status := proc.stat(pid)) and status.state == "R":
+                    self._spinners.add(pid)
+                is_active |= any(new.files.values())
+            else:
+                saved += _saved(old, new)
+                is_active |= self._is_active(pid, old, new, now - self.looked_at)
+        if saved or is_active:
+            self._note_sign(now, is_bulk=saved >= _BULK_BYTES_PER_S * (now - self.looked_at))
+        self._readings, self.looked_at = readings, now
+
+    def _is_active(self, pid: int, old: _Reading, new: _Reading, seconds: float) -> bool:
+        is_busy = new.busy - old.busy >= _BUSY_SHARE * seconds
+        if self._signs != "any":
+            return self._signs == "rank" and is_busy and pid not in self._spinners
+        unlogged = new.written - old.written - _growth(old.logs, new.logs)
+        return is_busy or new.cpu - old.cpu >= _BUSY_SHARE * seconds or unlogged > _CHATTER_BYTES
+
+    def _note_sign(self, now: float, is_bulk: bool) -> None:
+        if now - self._last_sign > _BREAK_S:
+            self._began = now
+        self._last_sign = now
+        longest = TIMEOUTS.working.seconds if is_bulk else _LONGEST_TRICKLE_S
+        if now - self._began < longest:
+            self.worked_at = now
+
+
+def _saved(old: _Reading, new: _Reading) -> int:
+    """Returns the bytes that have gone to files other than logs, or in bulk to the network."""
+    saved = _growth(old.files, new.files)
+    if not _growth(old.logs, new.logs):  # a file may have been closed again, or be mapped
+        saved = max(saved, new.stored - old.stored)
+    sent = _growth(old.sent, new.sent)
+    return saved + sent * (sent >= _BULK_BYTES_PER_S)
+
+
+def _growth(old: dict[str, int], new: dict[str, int]) -> int:
+    return sum(abs(count - old.get(name, 0)) for name, count in new.items())
+
+
+def _read(pid: int, last: _Reading | None) -> _Reading:
+    cpu = proc.cpu_seconds(pid)
+    if last and last.cpu == cpu:  # it has not run, as with most of a loader's workers
+        return last
+    io, main = proc.fields(f"/proc/{pid}/io"), proc.schedule(pid, pid)
+    reading = _Reading(
+        written=int(io.get("wchar", 0)),
+        stored=int(io.get("write_bytes", 0)),
+        busy=main.ran + main.waited,
+        cpu=cpu,
+        files={},
+        logs={},
+        sent={},
+    )
+    # Standard output is a log, unless it is the result of a tool such as gzip.
+    outputs = [f"/proc/{pid}/fd/2", "/proc/self/fd/1", "/proc/self/fd/2"]
+    if "python" in os.path.basename(proc.link(f"/proc/{pid}/exe")):
+        outputs.append(f"/proc/{pid}/fd/1")
+    logs = set(map(proc.link, outputs))
+    for number, target in proc.descriptors(pid).items():
+        if target.startswith("socket:["):
+            if traffic := _tcp_traffic().get(int(target[8:-1])):
+                reading.sent[target] = traffic.sent
+        elif target.startswith("/") and not _NO_FILE.match(target):
+            info = proc.fields(f"/proc/{pid}/fdinfo/{number}")
+            if int(info.get("flags", "0"), 8) & (os.O_WRONLY | os.O_RDWR):
+                positions = reading.logs if target in logs or _is_log(target) else reading.files
+                positions[target] = int(info.get("pos", 0))
+    return reading
+
+
+def _is_log(path: str) -> bool:
+    return bool(_LOG.fullmatch(path)) or (path.endswith(_PROBES) and "/hangwatch-" in path)

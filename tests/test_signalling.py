@@ -1,0 +1,92 @@
+"""Signals come from one module, and only while their targets do no work."""
+
+import re
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack
+from math import inf
+
+import psutil
+import pytest
+
+from hangwatch.agent.system.work import WorkWatch
+from hangwatch.signalling import GRACE_S, Ending
+from tests.harness import ROOT
+
+
+def test_one_module_sends_every_signal():
+    sends = re.compile(r"\b(os\.kill|killpg|send_signal|pthread_kill|\.terminate|\.kill)\(")
+    files = (ROOT / "hangwatch").rglob("*.py")
+    assert [path.name for path in files if sends.search(path.read_text())] == ["signalling.py"]
+
+
+class Told:
+    worked_at = -inf
+
+    def look(self, pids, now):
+        pass
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts a Python that runs one statement for each line of its input, and answers it."""
+    serve = "import os, signal, sys\nfor line in sys.stdin: exec(line); print(flush=True)"
+    with ExitStack() as started:
+
+        def start():
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            process = subprocess.Popen([sys.executable, "-c", serve], cwd=tmp_path, **pipes)
+            started.enter_context(process)
+            started.callback(process.kill)
+
+            def do(statement):
+                process.stdin.write(f"{statement}\n".encode())
+                process.stdin.flush()
+                assert process.stdout.readline() == b"\n"
+
+            do("pass")
+            return process, do
+
+        yield start
+
+
+def test_each_signal_waits_until_no_work_has_been_done_for_its_time(start):
+    process, do = start()
+    do("got = []; signal.signal(signal.SIGTERM, lambda *_: got.append(1))")
+    work = Told()
+    ending = Ending(lambda: {psutil.Process(process.pid)}, work, patience=3, now=0)
+    for now in range(100):
+        work.worked_at = min(now, 97)
+        ending.advance(now)
+    do("assert got == []")
+    for now in range(100, 200):
+        ending.advance(now)
+        work.worked_at = now  # its handler saves
+    do("assert got == [1]")
+    ending.advance(work.worked_at + GRACE_S)
+    assert process.wait() == -signal.SIGKILL
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "lasts"),
+    [
+        ("model.pt", 100_000, 299),
+        ("model.pt", 1000, 60),  # or it may be a monitor's
+        ("train.log", 100_000, -inf),
+        ("gpus.csv", 1000, -inf),
+        ("events.out.tfevents.1.node", 1000, -inf),
+        ("/dev/null", 100_000, -inf),
+    ],
+)
+def test_writing_is_work_unless_it_is_logging_and_a_trickle_only_for_a_minute(
+    start, name, size, lasts
+):
+    process, do = start()
+    do(f"file = open({name!r}, 'wb', buffering=0)")
+    work = WorkWatch("saving")
+    work.look([process.pid], 0)
+    for now in range(1, 300):
+        do(f"file.write(bytes({size}))")
+        work.look([process.pid], now)
+    assert work.worked_at == lasts
