@@ -25,7 +25,7 @@ QUICK = (
     "page",
     "history",
 )
-LONG = ("real", "restart", "largest", "inspector", "soak", "suites", "gpu")
+LONG = ("real", "harmless", "restart", "largest", "inspector", "soak", "suites", "gpu")
 
 
 def _run(name: str, options: Options) -> bool:
