@@ -64,6 +64,13 @@ def set_phase(number: int) -> int:
     return _switch(number)
 
 
+def moved() -> None:
+    """Records progress that is no operation, phase or step."""
+    if sightings:
+        end_sightings()
+    log.moved()
+
+
 def framework_step() -> None:
     if not _user_counts_steps:
         log.words[layout.AT_STEPS] += 1

@@ -94,3 +94,8 @@ def test_the_watchdogs_abort_is_a_timeout_of_the_rank_that_was_awaited(fault):
 
 def test_the_job_goes_on_while_the_probe_is_stuck_in_a_wedged_driver(fault):
     fault("wedge_the_driver").assert_healthy()
+
+
+def test_replays_of_a_cuda_graph_are_progress_until_one_does_not_end(on_standin):
+    incident = on_standin("replays.py", ranks=1).incident()
+    assert blamed(incident)[1:] == ([0], {"replay_on_a_stuck_gpu"})

@@ -22,6 +22,9 @@ void enqueue(cudaStream_t stream, std::function<void()> work);
 void synchronize(cudaStream_t stream);
 uint64_t nowNs();
 
+// graphs.cc
+bool captures(cudaStream_t stream, const std::function<void()> &work);
+
 // libnccl.cc
 int ncclVersion();
 int ncclFunctionRow(int functionId);

@@ -104,7 +104,8 @@ cudaStream_t resolve(cudaStream_t stream) {
 uint64_t standin::nowNs() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
 
 void standin::enqueue(cudaStream_t stream, std::function<void()> work) {
-    resolve(stream)->push(std::move(work));
+    if (!captures(stream, work))
+        resolve(stream)->push(std::move(work));
 }
 
 // CUDA spins too, so a rank that waits for its GPU looks busy.
@@ -202,19 +203,3 @@ cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEve
     *milliseconds = static_cast<float>(elapsedNs) / 1e6F;
     return cudaSuccess;
 }
-
-// No stream is ever captured into a graph. The versions of this call differ only in later
-// arguments.
-cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus *status) {
-    *status = cudaStreamCaptureStatusNone;
-    return cudaSuccess;
-}
-
-#define NEVER_CAPTURING(symbol)                                                                    \
-    extern "C" cudaError_t as_##symbol(cudaStream_t, cudaStreamCaptureStatus *) asm(#symbol);      \
-    cudaError_t as_##symbol(cudaStream_t stream, cudaStreamCaptureStatus *status) {                \
-        return cudaStreamIsCapturing(stream, status);                                              \
-    }
-NEVER_CAPTURING(cudaStreamGetCaptureInfo)
-NEVER_CAPTURING(cudaStreamGetCaptureInfo_v2)
-NEVER_CAPTURING(cudaStreamGetCaptureInfo_v3)
