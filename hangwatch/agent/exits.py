@@ -90,6 +90,9 @@ def exit_of(
     handled_at = log.words[layout.AT_HANDLED_TIME] / 1e9 if log else 0.0
     if log and handled_at and min(times) - handled_at < NOTICE_S:
         end.handled = signal_name(log.words[layout.AT_HANDLED_SIGNAL])
+    dismissed = log.words[layout.AT_DISMISSED] if log else 0
+    if dismissed and 0 <= min(times) * 1e9 - dismissed < layout.DISMISSAL_NS:
+        end.dismissed = max(0.0, now - dismissed / 1e9)
     killed = death.out_of_memory and end.signal in ("", "SIGKILL") and not end.orderly
     if killed or _lost_a_worker_to_oom(end, death, min(times)):
         end.out_of_memory, end.memory_limit = True, death.memory_limit()

@@ -5,6 +5,7 @@ from itertools import islice
 
 from hangwatch.coordinator.job import Job
 from hangwatch.coordinator.watcher import Watcher
+from hangwatch.diagnosis.deaths import is_shutdown
 from hangwatch.diagnosis.goodput import Goodput, Look
 from hangwatch.model.run import Downtime, Run
 
@@ -38,7 +39,8 @@ class DowntimeWatch:
                 look = look._replace(pause="stalls", paused_at=seconds - (now - state.stall.began))
             if steps:
                 running |= not state.is_closed and any(each.life != "gone" for each in states)
-                last = state.is_closed or any(each.has_failed for each in states)
+                failed = [each for each in states if each.has_failed]
+                last = state.is_closed or (bool(failed) and not is_shutdown(failed))
         self._inherits &= not watchers
         if last is not None and not running:
             look = look._replace(ended="badly" if last else "well")

@@ -16,6 +16,7 @@ FAULTS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE")
 _FAULT_LEAD_S = 2.0
 _SAME_MOMENT_S = 0.001  # no launcher reacts faster, so the agent learnt of both at once
 _SAME_BEAT_S = 0.6  # all that is known of ends on different hosts, or of one that nobody timed
+_READ_APART_S = 0.2  # ages are read one rank after another
 _ABORTING_S = 30.0  # a watchdog takes down a rank's communicators within this
 _PEER_GONE = re.compile("|".join(known("peer_gone")), re.IGNORECASE)
 _TIMED_OUT = re.compile(r"timed out|timeout", re.IGNORECASE)
@@ -114,6 +115,23 @@ def was_ended(state: RankState) -> bool:
     if end.failure or end.status is not None or end.out_of_memory:
         return False
     return end.signal in ("", "SIGKILL", *TEARDOWN)
+
+
+def was_dismissed(state: RankState) -> bool:
+    """Tells whether the rank's own launcher ended it, and nothing else went wrong in it."""
+    end = end_of(state)
+    if end.dismissed is None or end.out_of_memory or end.signal not in ("", "SIGKILL", *TEARDOWN):
+        return False
+    return end.failure is None or end.failure.type in ("SystemExit", "KeyboardInterrupt")
+
+
+def is_shutdown(failed: Sequence[RankState]) -> bool:
+    """Tells whether these ends began with the launcher's decision, and not with a rank's death."""
+    began = max((end_of(s).dismissed or 0.0 for s in failed if was_dismissed(s)), default=None)
+    if began is None:
+        return False
+    others = (state for state in failed if not was_dismissed(state))
+    return all(is_consequence(s) and end_of(s).age < began + _READ_APART_S for s in others)
 
 
 def last_operation(state: RankState) -> Operation | None:

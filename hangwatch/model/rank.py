@@ -79,6 +79,7 @@ class Exit(Record):
     memory_limit: int = 0  # of its cgroup, in bytes; 0 for none
     restarted: bool = False  # a rank of a later attempt has taken its seat
     handled: str = ""  # a signal that asked it to end, shortly before, and that its handler took
+    dismissed: float | None = None  # how long ago its own launcher set about ending it, if it did
 
 
 class Progress(Record):

@@ -3,7 +3,7 @@
 import os
 
 from . import imports, marks, membership
-from .process import diversions, exits, faults, garbage, handlers
+from .process import dismissals, diversions, exits, faults, garbage, handlers
 from .process.guard import safely
 from .settings import (
     ATTEMPT_VARIABLE,
@@ -11,6 +11,7 @@ from .settings import (
     FORWARDED_VARIABLE,
     VARIABLE,
     Settings,
+    logs_path,
 )
 
 __all__ = ["marks"]  # hangwatch.step() looks for it in sys.modules
@@ -20,7 +21,9 @@ def _start() -> None:
     if FORWARDED_ATTEMPT_VARIABLE in os.environ:
         os.environ.setdefault(ATTEMPT_VARIABLE, os.environ[FORWARDED_ATTEMPT_VARIABLE])
     faults.start()
-    membership.start(Settings.decode(os.environ.get(VARIABLE) or os.environ[FORWARDED_VARIABLE]))
+    settings = Settings.decode(os.environ.get(VARIABLE) or os.environ[FORWARDED_VARIABLE])
+    membership.start(settings)
+    dismissals.install(logs_path(settings.run_id, settings.logs_root))
     exits.install()
     diversions.install()
     handlers.install()

@@ -176,6 +176,8 @@ FRAMEWORKS = {
     ),
     "ray": Framework(
         {
+            "ray._private.worker": "adapters.ray.kills",
+            "ray.util.placement_group": "adapters.ray.kills",
             "ray.train.v2.api.data_parallel_trainer": "adapters.ray.driver",
             f"{_RAY_TRAIN}.collective_impl": "adapters.ray.worker",
             f"{_RAY_TRAIN}.context": "adapters.ray.worker",

@@ -59,11 +59,15 @@ def attempt_variables(attempt: int) -> dict[str, str]:
     return dict.fromkeys((ATTEMPT_VARIABLE, FORWARDED_ATTEMPT_VARIABLE), str(attempt))
 
 
-def logs_folder(run_id: str, root: str = "") -> str:
-    """Creates this host's private folder of flight logs, and returns its path."""
+def logs_path(run_id: str, root: str = "") -> str:
     name = f"hangwatch-{run_id}-{os.uname().nodename}"
     root = root or ("/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp")
-    folder = os.path.join(root, name)
+    return os.path.join(root, name)
+
+
+def logs_folder(run_id: str, root: str = "") -> str:
+    """Creates this host's private folder of flight logs, and returns its path."""
+    folder = logs_path(run_id, root)
     try:
         os.mkdir(folder, 0o700)
     except FileExistsError:

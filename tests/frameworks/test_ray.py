@@ -67,3 +67,8 @@ def test_a_worker_that_raises_is_blamed_and_the_driver_is_not(jobs, offline):
     (incident,) = job.report()["incidents"]
     assert blamed(incident)[1:] == ([1], {"load_batch"})
     assert "KeyError" in incident["summary"]
+
+
+def test_actors_that_the_job_has_ray_end_have_not_crashed(jobs, offline):
+    job = jobs.run(python_in("stack"), PROGRAMS / "ray_actors.py", **offline)
+    assert job.assert_healthy()["ranks_seen"] == 2

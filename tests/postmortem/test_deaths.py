@@ -21,7 +21,7 @@ def blame(*ends, hosts=None, status=9):
         for rank, (end, calls) in enumerate(ends)
     }
     verdict = diagnose(Evidence(len(ends), ranks, status=status))
-    return verdict.cause, [culprit.rank for culprit in verdict.culprits]
+    return verdict and (verdict.cause, [culprit.rank for culprit in verdict.culprits])
 
 
 def killed(age=1.0, **fields):
@@ -88,3 +88,30 @@ def test_no_line_is_given_for_where_a_rank_heard_that_its_worker_died():
     state = RankState("w", 0, 1, "a", 9, "gone", exit=Exit(1.0, failure=failure))
     verdict = diagnose(Evidence(1, {0: state}, status=1))
     assert verdict.culprits[0].frame is None and "num_workers=0" in verdict.next
+
+
+DISMISSED = killed(dismissed=1.01, at=5.0)
+LOST_ITS_PEER = Failure("RuntimeError", "gloo: Connection closed by peer", LINE)
+
+
+@pytest.mark.parametrize(
+    ("other", "verdict"),
+    [
+        (killed(0.5, dismissed=0.51, at=5.5), None),
+        (Exit(0.9, failure=LOST_ITS_PEER, at=5.1), None),
+        (Exit(0.9, status=1, dismissed=1.0, at=5.1), None),
+        (killed(1.1, at=4.9), ("killed", [1])),
+        (killed(1.1, dismissed=1.2, at=4.9, out_of_memory=True), ("out-of-memory", [1])),
+        (Exit(0.9, signal="SIGSEGV", dismissed=1.0, at=5.1), ("signal", [1])),
+    ],
+)
+def test_while_the_launcher_lives_on_only_an_end_that_it_did_not_cause_is_a_crash(other, verdict):
+    assert blame((DISMISSED, WAITING), (other, WAITING), status=None) == verdict
+
+
+def test_a_launcher_that_fails_is_held_to_the_rank_that_it_ended_unless_that_was_long_ago():
+    def ends(age):
+        return (killed(age, dismissed=age), ()), (Exit(age - 0.1, failure=LOST_ITS_PEER), ())
+
+    assert blame(*ends(1.0), status=1) == ("killed", [0])
+    assert blame(*ends(600.0), status=1) is None

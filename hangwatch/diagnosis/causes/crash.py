@@ -16,10 +16,12 @@ from hangwatch.diagnosis.deaths import (
     end_of,
     gave_up,
     is_consequence,
+    is_shutdown,
     is_teardown,
     last_operation,
     only_left,
     starter,
+    was_dismissed,
     was_ended,
 )
 from hangwatch.diagnosis.verdicts import verdict
@@ -35,6 +37,7 @@ _SEE_ITS_OUTPUT = "see that rank's own output for why it gave up."
 _SIGCHLD_HANDLER = "/torch/utils/data/_utils/signal_handling.py"
 _AT_ONCE_S = 0.2  # a scheduler or a terminal signals every rank within this
 _TEARDOWN_S = 3.0  # a launcher ends the other ranks within this
+_LAUNCHER_EXIT_S = 30.0  # a command that fails later than this has gone on to other work
 # What launchers exit with when a rank was ended from outside.
 _KILLED_STATUSES = (1 + 128, 2 + 128, 9, 9 + 128, 15, 15 + 128)
 
@@ -62,6 +65,8 @@ def rule(case: Case) -> Verdict | None:
         return _explain_leaver(case, leaver, first)
     if not _is_a_crash(case, first or rivals[0], failed):
         return None
+    if is_shutdown(failed):
+        return _explain_shutdown(case, failed)
     if first is None:
         return _unknown(case, f"{name_ranks(s.rank for s in rivals)} ended at the same moment")
     failure = end_of(first).failure
@@ -76,6 +81,24 @@ def _unknown(case: Case, why: str) -> Verdict:
     return verdict(case, "unknown", "possible", f"the job died: {why}", advice, kind="crash")
 
 
+def _explain_shutdown(case: Case, failed: list[RankState]) -> Verdict | None:
+    """Only the command's status tells whether a launcher ended its ranks because it was done."""
+    status = case.evidence.status
+    if not status or min(end_of(state).age for state in failed) > _LAUNCHER_EXIT_S:
+        return None
+    dismissed = sorted(filter(was_dismissed, failed), key=lambda state: -end_of(state).age)
+    first = dismissed[0]
+    together = [s for s in dismissed if end_of(first).age - end_of(s).age < _AT_ONCE_S]
+    who = name_ranks(state.rank for state in together)
+    summary = f"the job's own launcher ended {who}, and the job then exited with status {status}"
+    advice = "see the launcher's output for why it did."
+    if len(together) > 1:
+        return verdict(case, "unknown", "possible", summary, advice, kind="crash")
+    doing = "ended by its launcher"
+    culprit = Culprit(first.rank, first.host, first.pid, _phase(first), _frame(first), doing)
+    return verdict(case, "killed", "likely", summary, advice, [culprit], kind="crash")
+
+
 def _is_a_crash(case: Case, first: RankState, failed: list[RankState]) -> bool:
     end, status = end_of(first), case.evidence.status
     others = [state for state in failed if state is not first]
@@ -83,6 +106,8 @@ def _is_a_crash(case: Case, first: RankState, failed: list[RankState]) -> bool:
         at_once = all(is_teardown(s) and end.age - end_of(s).age < _AT_ONCE_S for s in others)
         if end.failure or (others and at_once):
             return False
+        if status is None and not (others or case.living or end.restarted):
+            return False  # perhaps a server that a shell script has stopped, which leaves no mark
     if first.size <= 1 and status is None and not first.has_progressed:
         return False  # perhaps a helper whose failure the job's script expects
     if not chose_its_status(first):

@@ -37,7 +37,9 @@ AT_STRINGS_USED = 25  # in bytes
 AT_MAIN_TID = 26  # the kernel's id of the main thread, if that is not the process's first
 AT_LAUNCHED = 36  # the pid that its launcher started: its own, or that of a script around it
 AT_HANDLED_SIGNAL, AT_HANDLED_TIME = 31, 32  # the last request to end that a handler took
+AT_DISMISSED = 37  # when another process of the job set about ending this one; it writes that
 HEADER_WORDS = 48
+DISMISSAL_NS = 30_000_000_000  # an end that comes later than this has another reason
 
 JOINED = 1  # a communication library has been initialised
 BLIND = 2  # the probe or one of its adapters has turned itself off
