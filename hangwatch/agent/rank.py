@@ -175,7 +175,7 @@ class RankAgent:
         if own < anyone:
             state.marker = own
         state.pending, state.recent = tuple(ring.pending), tuple(ring.recent)
-        state.complete = in_full and not words[layout.AT_UNTRACKED]
+        state.complete = in_full and ring.is_whole and not words[layout.AT_UNTRACKED]
         if self._talked_at and now - self._talked_at < activity.TALKING_S:
             state.complete = False  # an unchanged marker no longer shows that nothing has moved
         state.joined, state.connected = log.has(layout.JOINED), log.has(layout.CONNECTED)

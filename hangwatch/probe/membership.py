@@ -12,7 +12,7 @@ import os
 import sys
 
 from . import agent_starter, code, launchers
-from .flightlog import comms, layout
+from .flightlog import layout, tables
 from .flightlog.comms import Comm
 from .flightlog.writer import log
 from .frameworks import is_in, known
@@ -76,7 +76,7 @@ def _sit(new_seat: Seat, stage: str) -> None:
         agent_starter.ensure_agent(_settings, folder)  # which can do without the log
         name = f"{os.getpid()}-{os.urandom(4).hex()}"
         log.attach(os.path.join(folder, name + layout.LOG_SUFFIX))
-        comms.forget_all()
+        tables.forget_all()
         log.words[layout.AT_STARTED] = launchers.start_of(os.getpid())
         log.words[layout.AT_LAUNCHED] = launchers.launched_process(os.getpid(), new_seat)
         faults.open_files()

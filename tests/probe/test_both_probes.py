@@ -50,7 +50,8 @@ for first in range(at.RING, at.LABELS_BYTES // 8, at.RECORD_WORDS):
         row[at.SITE] = log.text(log.words[row[at.SITE]])
         row[at.THREAD], row[at.BEGIN], row[at.END] = 0, 0, row[at.END] > 0
         rows.append(row)
-counts = log.words[at.CHANNELS : at.CHANNELS + 200].tolist()
+channels = range(at.CHANNELS, at.CHANNELS + 200, at.CHANNEL_WORDS)
+counts = [log.words[first : first + at.CHANNEL_NEXT].tolist() for first in channels]
 open(f"log{log.words[at.AT_RANK]}.json", "w").write(json.dumps([rows, counts]))
 """
 

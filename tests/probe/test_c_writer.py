@@ -13,6 +13,8 @@ from tests import sanitizers
 from tests.harness import PATIENCE_S, ROOT, program
 
 pytestmark = pytest.mark.real
+PROGRAMS = Path(__file__).with_name("programs")
+SOURCES = [ROOT / NATIVE / name for name in ("flightlog.c", "tables.c")]
 
 
 def test_c_and_python_agree_on_the_layout():
@@ -29,7 +31,7 @@ def test_c_and_python_agree_on_the_layout():
 def test_c_and_python_write_to_one_log(tmp_path):
     writer = tmp_path / "writer.so"
     build = [program("cc"), *sanitizers.FLAGS, "-shared", "-fPIC", "-o", writer]
-    subprocess.run([*build, ROOT / NATIVE / "flightlog.c"], check=True)
-    script = Path(__file__).with_name("programs") / "two_writers.py"
+    subprocess.run([*build, *SOURCES, PROGRAMS / "rival.c"], check=True)
+    script = PROGRAMS / "two_writers.py"
     command = [sys.executable, script, writer, tmp_path / "rank.log"]
     subprocess.run(command, env=sanitizers.variables(), check=True, timeout=PATIENCE_S)

@@ -27,6 +27,7 @@ class Ring(NamedTuple):
     pending: list[Operation]
     recent: list[Operation]
     busy_threads: set[int]  # Python's idents of those inside a blocking call
+    is_whole: bool = True  # `pending` lacks none of those asked for
 
 
 class Call(NamedTuple):
@@ -133,7 +134,7 @@ class FlightLog:
     def communicators(self) -> tuple[Communicator, ...]:
         channels: dict[int, list[Channel]] = {}
         used = self.words[layout.AT_CHANNELS_USED]
-        for key, *counts in self._table(
+        for key, *counts, _next in self._table(
             layout.CHANNELS, layout.CHANNEL_WORDS, used, layout.CHANNEL_COUNT
         ):
             channels.setdefault(key, []).append(Channel(*counts))
@@ -160,7 +161,7 @@ class FlightLog:
         newest = copy.newest(most_recent + len(unfinished))
         wanted = {*unfinished[:most_pending], *newest[:1], *(s for s in newest if ends[s])}
         found = Ring(max(0, indexes[newest[0]]), copy.last_end(), [], [], set())
-        moved_at = found.moved_at
+        moved_at, is_whole = found.moved_at, True
         for slot in sorted(wanted, key=indexes.__getitem__):
             record = self._record(slot)
             operation = record and self._operation(slot, record, now)
@@ -169,7 +170,10 @@ class FlightLog:
                 (found.recent if record[layout.END] else found.pending).append(operation)
                 if not record[layout.END] and operation.mode == "blocking":
                     found.busy_threads.add(record[layout.THREAD])
-        return found._replace(moved_at=moved_at, recent=found.recent[-most_recent:])
+            elif not ends[slot] and indexes[slot]:  # half written, or its name found no room
+                is_whole = False
+        recent = found.recent[-most_recent:]
+        return found._replace(moved_at=moved_at, recent=recent, is_whole=is_whole)
 
     def records_since(self, time: int) -> list[tuple[int, ...]]:
         """Returns the records that, at the last `ring`, were unfinished or ended after `time`."""

@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-from _struct import Struct
-from sys import byteorder
-from time import monotonic_ns
-
 from ..members import folded, plain
-from . import layout
+from . import layout, tables
 from .writer import log
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Iterator, Sequence
+    from typing import Sequence
 
 _PRIME = 2**63 - 25
-
-_ordinals: dict[int, int] = {}
-_CHANNEL = Struct("3q")  # its communicator, peer and tag
+_WORD = 2**64 - 1
 
 
 def digest(text: str) -> int:
     """Returns a hash of the text that is the same in every process, which `hash` is not."""
     return int.from_bytes(text.encode("utf-8", "replace"), "little") % _PRIME or 1
+
+
+def mix(first: int, second: int) -> int:
+    """Returns a positive hash of two numbers, by the last step of SplitMix64."""
+    mixed = (first * 0x9E3779B97F4A7C15 + second) & _WORD
+    mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9 & _WORD
+    mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EB & _WORD
+    return (mixed ^ mixed >> 31) >> 1 or 1
+
+
+def ranges_of(members: Sequence[int], remote: Sequence[int] | None) -> str:
+    return plain(members if remote is None else [*members, *remote])
 
 
 class Comm:
@@ -31,9 +37,11 @@ class Comm:
     `members` are ranks of the whole job, and negative for a process outside it. `remote` is the
     other group of an intercommunicator.
 
-    The key comes from `origin` (such as the parent's key), the members, and how many communicators
-    had both in common before. Members make those in the same order, so they agree on it.
-    `handle` is MPI's for Fortran, by which C finds the entry.
+    The key comes from `origin`, `number` and the members, so that all members agree on it. For a
+    communicator that a collective makes, those are the parent's key and that collective's seq.
+    With no `number`, it counts the communicators that had this origin and these members.
+
+    `handle` is MPI's for Fortran, by which C finds the entry. If C has made one, that is used.
     """
 
     __slots__ = (
@@ -51,31 +59,29 @@ class Comm:
     def __init__(
         self,
         name: str,
-        origin: object,
+        origin: int | str,
         members: Sequence[int],
         remote: Sequence[int] | None = None,
         exact: bool = True,
         handle: int = -1,
+        number: int = 0,
     ) -> None:
-        everyone = members if remote is None else [*members, *remote]
-        ranges = plain(everyone)
-        family = digest(f"{origin}/{ranges}")
-        # The table has those that C made, and the dictionary those that the table has let go.
-        made = [log.words[at + layout.COMM_ORDINAL] for at in _entries(layout.COMM_FAMILY, family)]
-        ordinal = _ordinals[family] = max([_ordinals.get(family, 0), *made]) + 1
-        words, at = log.words, _take_entry()
-        words[at + layout.COMM_NAME] = log.intern(name)
-        words[at + layout.COMM_MEMBERS] = log.intern(folded(ranges))
-        words[at + layout.COMM_SEQ] = words[at + layout.COMM_TIMEOUT] = 0
-        words[at + layout.COMM_INEXACT] = not exact or min(everyone) < 0
-        words[at + layout.COMM_FAMILY], words[at + layout.COMM_ORDINAL] = family, ordinal
-        words[at + layout.COMM_KEY] = digest(f"{family}#{ordinal}")
-        words[at + layout.COMM_HANDLE] = handle + 1
+        ranges = ranges_of(members, remote)
+        group = digest(ranges)
+        if isinstance(origin, str):
+            origin = digest(origin)
+        number = number or tables.count_family(mix(origin, group))
+        key = mix(mix(origin, number), group)
+        exact = exact and number > 0 and min(members) >= 0 and min(remote or [0]) >= 0
+        name_id = log.intern(name, room=layout.ROOM_FOR_NAMES)
+        at = tables.add_comm(key, name_id, log.intern(folded(ranges)), group, handle, exact)
         self._stand_for(at, name, members, remote)
+        if at == layout.SPARE:
+            self.key = key
 
     @classmethod
     def adopt(cls, at: int, members: Sequence[int], remote: Sequence[int] | None) -> Comm:
-        """Returns the communicator of an entry that C has made."""
+        """Returns the communicator of an entry that is there already."""
         comm = cls.__new__(cls)
         comm._stand_for(at, log.text(log.words[at + layout.COMM_NAME]), members, remote)
         return comm
@@ -94,12 +100,16 @@ class Comm:
         seq = log.words[self.seq_at] = log.words[self.seq_at] + 1
         return seq
 
-    def copy(self, name: str, handle: int = -1) -> Comm:
-        exact = not log.words[self.at + layout.COMM_INEXACT]
-        return Comm(name, self.key, *self._groups, exact, handle)
+    def is_agreed(self) -> bool:
+        """Says whether all members have the same key for it, and number its collectives alike."""
+        return self.at != layout.SPARE and not log.words[self.at + layout.COMM_ADRIFT]
+
+    def copy(self, name: str, seq: int, handle: int = -1) -> Comm:
+        """Returns the one with the same members that collective number `seq` has made."""
+        return Comm(name, self.key, *self._groups, self.is_agreed(), handle, seq)
 
     def lose_count(self) -> None:
-        log.words[self.at + layout.COMM_INEXACT] = True
+        log.words[self.at + layout.COMM_INEXACT] = log.words[self.at + layout.COMM_ADRIFT] = True
 
     def disown(self) -> None:
         """Stops naming peers by this communicator, whose library numbers ranks unlike the job."""
@@ -109,19 +119,14 @@ class Comm:
 
     def rename(self, name: str) -> None:
         self.name = name
-        log.words[self.at + layout.COMM_NAME] = log.intern(name)
+        log.words[self.at + layout.COMM_NAME] = log.intern(name, room=layout.ROOM_FOR_NAMES)
 
     def channel(self, peer: int, tag: int) -> int:
         """Returns the position of the counts for this peer, a rank of the whole job, and tag."""
         key = (peer, tag % layout.TAG_CLASSES if tag >= 0 else layout.ANY)
         found = self.channels.get(key)
         if found is None:
-            found = next(_channels(_CHANNEL.pack(self.key, *key)), 0) or _add_channel(
-                self.key, *key
-            )
-            if found == layout.SPARE:
-                self.lose_count()
-            self.channels[key] = found
+            found = self.channels[key] = tables.channel(self.at, self._own_key, *key)
         return found
 
     def is_live(self) -> bool:
@@ -133,69 +138,4 @@ class Comm:
 
     def free(self) -> None:
         """Marks the entry for reuse. Its counts stay readable for now: peers may need them."""
-        if self.is_live():
-            log.words[self.at + layout.COMM_HANDLE] = 0
-            log.words[self.at + layout.COMM_FREED] = monotonic_ns()
-
-
-def _rows(pattern: bytes, first: int, width: int, used: int) -> Iterator[int]:
-    """Yields each position, of `first` and every `width` words on, at which the pattern lies."""
-    at, end = 8 * first, 8 * (first + width * used)
-    while (at := log.memory.find(pattern, at, end)) >= 0:
-        if not (at - 8 * first) % (8 * width):
-            yield at // 8
-        at += 1
-
-
-def _entries(field: int, value: int) -> list[int]:
-    pattern, used = value.to_bytes(8, byteorder, signed=True), log.words[layout.AT_COMMS_USED]
-    return [at - field for at in _rows(pattern, layout.COMMS + field, layout.COMM_WORDS, used)]
-
-
-def _channels(pattern: bytes) -> Iterator[int]:
-    return _rows(pattern, layout.CHANNELS, layout.CHANNEL_WORDS, log.words[layout.AT_CHANNELS_USED])
-
-
-def entry_of(handle: int) -> int:
-    """Returns the position of the communicator that has this handle of MPI's, or 0."""
-    return max(_entries(layout.COMM_HANDLE, handle + 1), default=0)
-
-
-def _take_entry() -> int:
-    """Returns an unused entry, or else the one that was freed first, without its channels."""
-    words = log.words
-    used = words[layout.AT_COMMS_USED]
-    if used < layout.COMM_COUNT:
-        words[layout.AT_COMMS_USED] = used + 1
-        return layout.COMMS + used * layout.COMM_WORDS
-    freed = words[layout.COMMS + layout.COMM_FREED : layout.CHANNELS : layout.COMM_WORDS].tolist()
-    if not any(freed):
-        return layout.SPARE
-    at = layout.COMMS + freed.index(min(filter(None, freed))) * layout.COMM_WORDS
-    words[at + layout.COMM_FREED] = 0
-    for channel in _channels(words[at + layout.COMM_KEY].to_bytes(8, byteorder, signed=True)):
-        words[channel + layout.CHANNEL_COMM] = 0
-    return at
-
-
-def _add_channel(key: int, peer: int, tag: int) -> int:
-    words = log.words
-    used = words[layout.AT_CHANNELS_USED]
-    if used < layout.CHANNEL_COUNT:
-        words[layout.AT_CHANNELS_USED] = used + 1
-        at = layout.CHANNELS + used * layout.CHANNEL_WORDS
-    else:
-        keys = words[layout.CHANNELS : layout.RING : layout.CHANNEL_WORDS].tolist()
-        if 0 not in keys:
-            return layout.SPARE
-        at = layout.CHANNELS + keys.index(0) * layout.CHANNEL_WORDS
-    words[at + layout.CHANNEL_PEER], words[at + layout.CHANNEL_TAG] = peer, tag
-    words[at + layout.CHANNEL_SENT] = words[at + layout.CHANNEL_RECEIVED] = 0
-    words[at + layout.CHANNEL_HELD] = 0
-    words[at + layout.CHANNEL_COMM] = key
-    return at
-
-
-def forget_all() -> None:
-    """Forgets every communicator, for a new flight log."""
-    _ordinals.clear()
+        tables.free_comm(self.at, self._own_key)

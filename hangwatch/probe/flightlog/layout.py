@@ -67,13 +67,17 @@ SITES = PHASES + PHASE_WORDS * PHASE_COUNT
 SITE_WORDS = 2
 SITE_COUNT = 4096
 
-# Communicators. A freed one keeps its entry until the table is full.
+# Communicators. A freed one keeps its entry until the table comes round to it again.
 COMMS = SITES + SITE_WORDS * SITE_COUNT
 COMM_KEY, COMM_NAME, COMM_MEMBERS, COMM_SEQ, COMM_INEXACT, COMM_TIMEOUT = range(6)  # that in ms
 COMM_HANDLE = 6  # MPI's for Fortran, plus 1; 0 once it is freed, or if it is not MPI's
-COMM_FAMILY, COMM_ORDINAL = 7, 8  # what its key is made of
-COMM_FREED = 9  # a time
-COMM_WORDS = 10
+COMM_GROUP = 7  # a digest of its members
+COMM_ADRIFT = 8  # members may disagree on its key or its seq, and so on its children's keys
+COMM_FREED = 9
+COMM_UNSTAMPED = 10  # it is yet to be tied to MPI's communicator: see native/stamps.h
+COMM_NEXT = 11  # the next entry whose handle is in the same bucket
+COMM_CHANNELS = 12  # the first of its channels
+COMM_WORDS = 13
 COMM_COUNT = 1024
 SPARE = HEADER_WORDS - COMM_WORDS  # counts go here when this table or the next is full
 
@@ -81,13 +85,21 @@ SPARE = HEADER_WORDS - COMM_WORDS  # counts go here when this table or the next 
 CHANNELS = COMMS + COMM_WORDS * COMM_COUNT
 CHANNEL_COMM, CHANNEL_PEER, CHANNEL_TAG, CHANNEL_SENT, CHANNEL_RECEIVED = range(5)
 CHANNEL_HELD = 5  # see Channel in model/operation.py
-CHANNEL_WORDS = 6
+CHANNEL_NEXT = 6  # of the same communicator, or of those that are unused
+CHANNEL_WORDS = 7
 CHANNEL_COUNT = 4096
 TAG_CLASSES = 251  # a prime, so that tags which step by 10 or 256 stay apart
 POSTED, COMPLETED, SHARED_LOCK, EXCLUSIVE_LOCK = range(4)  # the tags of a window's channels
 
+# What the writers in C share about those two tables. No reader needs it.
+TABLES_LOCK = CHANNELS + CHANNEL_WORDS * CHANNEL_COUNT
+NEXT_COMM, UNUSED_CHANNEL, FAMILIES_USED, COMM_BUCKETS = range(TABLES_LOCK + 1, TABLES_LOCK + 5)
+FAMILIES = COMM_BUCKETS + COMM_COUNT  # each is a digest, and how many communicators have had it
+FAMILY_WORDS = 2
+FAMILY_COUNT = 4096
+
 # The ring of operations. An unfinished one is never overwritten, so the order is that of INDEX.
-RING = CHANNELS + CHANNEL_WORDS * CHANNEL_COUNT
+RING = FAMILIES + FAMILY_WORDS * FAMILY_COUNT
 (
     INDEX,
     CALL,  # a string of name, kind, mode and whether sizes must match
@@ -129,6 +141,9 @@ ROUTINE = 20  # an exception that comes so often in one place is no longer noted
 # Interned strings, written like notes. A string's id is its offset here; 0 is the empty string.
 STRINGS_BYTES = NOTES_BYTES + NOTE_SIZE * NOTE_COUNT
 STRINGS_SIZE = 512 * 1024
+# A program can make up strings for ever, so the table closes first to those that matter least.
+ROOM_FOR_NAMES = STRINGS_SIZE // 2  # of communicators
+ROOM_FOR_TEXT = STRINGS_SIZE // 8 * 7  # the rest is for the names of functions
 
 FILE_BYTES = STRINGS_BYTES + STRINGS_SIZE
 SEPARATOR = "\0"  # between the fields of a note or string

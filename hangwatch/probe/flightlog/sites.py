@@ -71,11 +71,10 @@ if compiled.module:
 
 
 def _add(file: str, line: int, function: str) -> int:
-    used = log.words[layout.AT_SITES_USED] + 1
-    if used >= layout.SITE_COUNT:
+    used = log.take(layout.AT_SITES_USED, 1, layout.SITE_COUNT - 1)
+    if used is None:
         return layout.SITES
-    log.words[layout.AT_SITES_USED] = used
-    site = layout.SITES + used * layout.SITE_WORDS
+    site = layout.SITES + (used + 1) * layout.SITE_WORDS
     log.words[site] = log.intern(file, line, function)
     for hook in at_new_site:
         hook()

@@ -1,8 +1,10 @@
 """Writes the flight log: a memory-mapped file that outlives the rank. See layout.py.
 
 Nothing here takes a lock. Each step that threads could race on is one call into C, which the GIL
-makes atomic, and a lock could be held by the very thread that is stuck. What is in use is
-counted in the log itself, since native/flightlog.c writes to it too.
+makes atomic, and a lock could be held by the very thread that is stuck.
+
+The MPI shim writes to the same log without the GIL. It runs only beside the compiled probe, whose
+`swap` and `count` are atomic for it too, so every word that both change goes through those.
 """
 
 from __future__ import annotations
@@ -119,23 +121,42 @@ class FlightLog:
         self._use(private)
         self.path = ""
 
-    def flag(self, flag: int) -> None:
-        self.words[layout.AT_FLAGS] |= flag
+    def swap(self, at: int, old: int, new: int) -> bool:
+        """Replaces a word if it still is `old`, and says whether it did."""
+        words = self.words
+        if words[at] != old:
+            return False
+        words[at] = new
+        return True
 
-    def intern(self, *fields: object) -> int:
-        """Returns the id of a string made of these fields; 0 once the table is full."""
+    def count(self, at: int) -> None:
+        self.words[at] += 1
+
+    def take(self, at: int, wanted: int, most: int) -> int | None:
+        """Adds to a count of what is used and returns what it was, unless that passes `most`."""
+        while (before := self.words[at]) + wanted <= most:
+            if self.swap(at, before, before + wanted):
+                return before
+        return None
+
+    def flag(self, flag: int, is_set: bool = True) -> None:
+        while True:
+            flags = self.words[layout.AT_FLAGS]
+            if self.swap(layout.AT_FLAGS, flags, flags | flag if is_set else flags & ~flag):
+                return
+
+    def intern(self, *fields: object, room: int = layout.ROOM_FOR_TEXT) -> int:
+        """Returns the id of a string made of these fields; 0 once the table is filled to `room`."""
         found = self._ids.get(fields)
         if found is None:
             data = _encode(fields)
             entry = _LENGTH.pack(len(data)) + data
-            length = len(entry)
-            # No call between the read and the write, so no other thread can come between them.
-            found = _LENGTH.size + self.words[AT_STRINGS_USED]
-            end = found + length
-            if end > layout.STRINGS_SIZE:
+            used = self.take(AT_STRINGS_USED, len(entry), room - _LENGTH.size)
+            if used is None:
                 return 0
-            self.words[AT_STRINGS_USED] = end - _LENGTH.size
-            self.memory[layout.STRINGS_BYTES + found : layout.STRINGS_BYTES + end] = entry
+            found = _LENGTH.size + used
+            start = layout.STRINGS_BYTES + found
+            self.memory[start : start + len(entry)] = entry
             self._ids[fields] = found
         return found
 
@@ -155,7 +176,7 @@ class FlightLog:
 
     def call(self, name: str, kind: str, mode: str = "blocking", must_match: bool = False) -> int:
         """Returns the id of one function. Kinds and modes are those of model/operation.py."""
-        call = self.intern(name, kind, mode, int(must_match))
+        call = self.intern(name, kind, mode, int(must_match), room=layout.STRINGS_SIZE)
         if mode == "blocking":
             self._blocking_calls.add(call)
         return call
@@ -188,9 +209,6 @@ class FlightLog:
             try:
                 if words[record + END] or not words[record]:
                     index = next(self._indexes)
-                    if index <= words[AT_INDEX]:  # C has recorded some
-                        index = words[AT_INDEX] + 1
-                        self._indexes = count(index + 1)
                     words[AT_INDEX], words[AT_CURSOR] = index, slot % RECORD_COUNT
                     _pack_record(
                         self.memory, 8 * record, index, call, site, comm, seq, peer, tag, nbytes,
@@ -268,7 +286,7 @@ class _CompiledLog(FlightLog):
 
     if compiled.module:
         begin, begin_async = compiled.module.begin, compiled.module.begin_async
-        end = compiled.module.end
+        end, swap, count = compiled.module.end, compiled.module.swap, compiled.module.count
 
 
 log = _CompiledLog() if compiled.module else FlightLog()

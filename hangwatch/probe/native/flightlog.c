@@ -1,13 +1,12 @@
 /* The writer that flightlog.h declares. */
 #include "flightlog.h"
 
-#include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
 
-enum { LONGEST_TEXT = 1024, FEW_TRIES = 2 * RESERVED_EVERY };
+enum { LONGEST_TEXT = 1024, FEW_TRIES = 2 * RESERVED_EVERY, HINTS = 16384, WAYS = 16 };
 
 int64_t log_now(void) {
     struct timespec now;
@@ -25,10 +24,8 @@ static int64_t take(word *used, int64_t wanted, int64_t most) {
     return -1;
 }
 
-int64_t log_string(word *log, const char *text, size_t length) {
-    uint32_t size = length < STRINGS_SIZE ? length : STRINGS_SIZE;
-    int64_t head = sizeof size,
-            used = take(&log[AT_STRINGS_USED], head + size, STRINGS_SIZE - head);
+static int64_t append(word *log, const char *text, uint32_t size, int64_t room) {
+    int64_t head = sizeof size, used = take(&log[AT_STRINGS_USED], head + size, room - head);
     if (used < 0)
         return 0;
     char *entry = (char *)log + STRINGS_BYTES + head + used;
@@ -37,16 +34,39 @@ int64_t log_string(word *log, const char *text, size_t length) {
     return head + used;
 }
 
-static int64_t printed(word *log, const char *text, int length) {
-    return length < 0 ? 0
-                      : log_string(log, text, length < LONGEST_TEXT ? length : LONGEST_TEXT - 1);
+static bool is_string(word *log, int64_t id, const char *text, uint32_t size) {
+    const char *entry = (char *)log + STRINGS_BYTES + id;
+    return id + sizeof size + size <= STRINGS_SIZE && !memcmp(entry, &size, sizeof size) &&
+           !memcmp(entry + sizeof size, text, size);
+}
+
+int64_t log_string(word *log, const char *text, size_t length, int64_t room) {
+    static _Atomic int32_t hints[HINTS + WAYS];
+    uint32_t size = length < STRINGS_SIZE ? length : STRINGS_SIZE, hash = 2166136261U;
+    for (uint32_t at = 0; at < size; at++)
+        hash = (hash ^ (unsigned char)text[at]) * 16777619U; /* FNV-1a */
+    _Atomic int32_t *first = &hints[hash % HINTS], *hint = first;
+    for (int32_t id; hint < first + WAYS && (id = *hint); hint++) {
+        if (is_string(log, id, text, size))
+            return id;
+    }
+    int64_t id = append(log, text, size, room);
+    if (id)
+        *hint = (int32_t)id;
+    return id;
+}
+
+static int64_t printed(word *log, const char *text, int length, int64_t room) {
+    if (length < 0)
+        return 0;
+    return log_string(log, text, length < LONGEST_TEXT ? length : LONGEST_TEXT - 1, room);
 }
 
 int64_t log_call(word *log, const char *name, const char *kind, const char *mode, bool must_match) {
     char text[LONGEST_TEXT];
     int length =
         snprintf(text, sizeof text, "%s%c%s%c%s%c%d", name, 0, kind, 0, mode, 0, must_match);
-    return printed(log, text, length);
+    return printed(log, text, length, STRINGS_SIZE);
 }
 
 int64_t log_site(word *log, const char *file, int line, const char *function) {
@@ -56,7 +76,7 @@ int64_t log_site(word *log, const char *file, int line, const char *function) {
     char text[LONGEST_TEXT];
     int length = snprintf(text, sizeof text, "%s%c%d%c%s", file, 0, line, 0, function);
     int64_t site = SITES + (used + 1) * SITE_WORDS;
-    put(&log[site], printed(log, text, length));
+    put(&log[site], printed(log, text, length, ROOM_FOR_TEXT));
     return site;
 }
 
@@ -114,124 +134,15 @@ void log_end(word *log, int64_t record, bool succeeded) {
         put(&log[record + END], succeeded ? log_now() : -log_now());
 }
 
+void log_finish(word *log, int64_t record, int64_t counter, bool succeeded) {
+    /* A message may outlast its communicator, whose channels then go to others. */
+    word *owner = &log[counter ? counter - CHANNEL_RECEIVED + CHANNEL_COMM : 0];
+    if (counter && succeeded && (record == NO_RECORD || *owner == log[record + COMM]))
+        log[counter]++;
+    log_end(log, record, succeeded);
+}
+
 void log_awaits(word *log, int64_t wait, int64_t record) {
     if (wait != NO_RECORD && record != NO_RECORD)
         put(&log[record + AWAITED_BY], log[wait + INDEX]);
-}
-
-/* Returns what `digest` in comms.py does for the two texts with the sign between them. */
-static int64_t digest(const char *first, char sign, const char *second) {
-    const char *texts[] = {second, (char[]){sign, 0}, first};
-    unsigned __int128 rest = 0;
-    for (int text = 0; text < 3; text++) {
-        for (size_t at = strlen(texts[text]); at--;)
-            rest = (rest * 256 + (unsigned char)texts[text][at]) % (INT64_MAX - 24);
-    }
-    return rest ? (int64_t)rest : 1;
-}
-
-static int64_t end_of(word *log, int64_t table, int used, int64_t words, int64_t most) {
-    int64_t count = log[used];
-    return table + words * (count >= 0 && count < most ? count : most);
-}
-
-static int64_t comms_end(word *log) {
-    return end_of(log, COMMS, AT_COMMS_USED, COMM_WORDS, COMM_COUNT);
-}
-
-/* Returns an unused entry, or else the one that was freed first, without its channels. */
-static int64_t take_comm(word *log) {
-    int64_t used = take(&log[AT_COMMS_USED], 1, COMM_COUNT);
-    if (used >= 0)
-        return COMMS + used * COMM_WORDS;
-    int64_t oldest, earliest;
-    do {
-        oldest = SPARE, earliest = INT64_MAX;
-        for (int64_t comm = COMMS; comm < CHANNELS; comm += COMM_WORDS) {
-            int64_t freed = log[comm + COMM_FREED];
-            if (freed && freed < earliest)
-                oldest = comm, earliest = freed;
-        }
-        if (oldest == SPARE)
-            return SPARE;
-    } while (!atomic_compare_exchange_strong(&log[oldest + COMM_FREED], &earliest, 0));
-    for (int64_t channel = CHANNELS; channel < RING; channel += CHANNEL_WORDS) {
-        if (log[channel + CHANNEL_COMM] == log[oldest + COMM_KEY])
-            put(&log[channel + CHANNEL_COMM], 0);
-    }
-    return oldest;
-}
-
-int64_t log_add_comm(word *log, const char *name, const char *origin, const char *members,
-                     bool exact, int64_t handle) {
-    int64_t family = digest(origin, '/', members), ordinal = 0, name_id = 0, members_id = 0;
-    for (int64_t comm = COMMS, end = comms_end(log); comm < end; comm += COMM_WORDS) {
-        if (log[comm + COMM_FAMILY] == family && log[comm + COMM_ORDINAL] > ordinal) {
-            ordinal = log[comm + COMM_ORDINAL];
-            name_id = log[comm + COMM_NAME], members_id = log[comm + COMM_MEMBERS];
-        }
-    }
-    /* A full table may have forgotten the family, and other ranks' tables may not have. */
-    exact = exact && (ordinal || log[AT_COMMS_USED] < COMM_COUNT);
-    /* A loop that makes and frees communicators must not use up the strings. */
-    uint32_t length = strlen(name);
-    const char *kept = (char *)log + STRINGS_BYTES + (uint64_t)name_id % STRINGS_SIZE;
-    if (name_id + sizeof length + length > STRINGS_SIZE ||
-        memcmp(kept, &length, sizeof length) != 0 ||
-        memcmp(kept + sizeof length, name, length) != 0)
-        name_id = log_string(log, name, length);
-    char numbers[2][24];
-    (void)snprintf(numbers[0], sizeof numbers[0], "%" PRId64, family);
-    (void)snprintf(numbers[1], sizeof numbers[1], "%" PRId64, ++ordinal);
-    int64_t comm = take_comm(log);
-    put(&log[comm + COMM_NAME], name_id);
-    put(&log[comm + COMM_MEMBERS],
-        members_id ? members_id : log_string(log, members, strlen(members)));
-    put(&log[comm + COMM_SEQ], 0);
-    put(&log[comm + COMM_TIMEOUT], 0);
-    put(&log[comm + COMM_INEXACT], !exact);
-    put(&log[comm + COMM_FAMILY], family);
-    put(&log[comm + COMM_ORDINAL], ordinal);
-    put(&log[comm + COMM_KEY], digest(numbers[0], '#', numbers[1]));
-    put(&log[comm + COMM_HANDLE], handle + 1);
-    return comm;
-}
-
-int64_t log_find_comm(word *log, int64_t handle) {
-    for (int64_t comm = comms_end(log) - COMM_WORDS; comm >= COMMS; comm -= COMM_WORDS) {
-        if (log_is_comm(log, comm, handle))
-            return comm;
-    }
-    return 0;
-}
-
-void log_free_comm(word *log, int64_t comm) {
-    put(&log[comm + COMM_HANDLE], 0);
-    put(&log[comm + COMM_FREED], log_now());
-}
-
-int64_t log_channel(word *log, int64_t comm, int64_t peer, int64_t tag) {
-    int64_t key = log[comm + COMM_KEY], unused = 0;
-    int64_t end = end_of(log, CHANNELS, AT_CHANNELS_USED, CHANNEL_WORDS, CHANNEL_COUNT);
-    tag = tag >= 0 ? tag % TAG_CLASSES : ANY;
-    for (int64_t at = CHANNELS; at < end; at += CHANNEL_WORDS) {
-        if (log[at + CHANNEL_COMM] == key && log[at + CHANNEL_PEER] == peer &&
-            log[at + CHANNEL_TAG] == tag)
-            return at;
-        if (!unused && !log[at + CHANNEL_COMM])
-            unused = at;
-    }
-    int64_t used = take(&log[AT_CHANNELS_USED], 1, CHANNEL_COUNT), none = 0;
-    int64_t at = used >= 0 ? CHANNELS + used * CHANNEL_WORDS : unused;
-    if (!at || !atomic_compare_exchange_strong(&log[at + CHANNEL_COMM], &none, ANY)) {
-        put(&log[comm + COMM_INEXACT], true);
-        return SPARE;
-    }
-    put(&log[at + CHANNEL_PEER], peer);
-    put(&log[at + CHANNEL_TAG], tag);
-    put(&log[at + CHANNEL_SENT], 0);
-    put(&log[at + CHANNEL_RECEIVED], 0);
-    put(&log[at + CHANNEL_HELD], 0);
-    put(&log[at + CHANNEL_COMM], key);
-    return at;
 }

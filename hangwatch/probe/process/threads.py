@@ -28,11 +28,14 @@ def register(ident: int, tid: int, role: int) -> None:
     words = log.words
     entries = range(layout.THREADS, layout.PHASES, layout.THREAD_WORDS)
     # Idents are used again at once, so a program that keeps making threads needs few entries.
-    at = next((at for at in entries if not words[at + 1] or (ident and words[at] == ident)), None)
-    if at is None:  # listing /proc here would make the start of many threads quadratic
-        at = next((at for at in entries if words[at] and words[at] not in _running), None)
-    if at is not None:
-        words[at], words[at + 2], words[at + 1] = ident, role, tid
+    for at in entries:
+        if (ident and words[at] == ident) or (not words[at + 1] and log.swap(at + 1, 0, tid)):
+            words[at], words[at + 2], words[at + 1] = ident, role, tid
+            return
+    for at in entries:  # listing /proc here would make the start of many threads quadratic
+        if words[at] and words[at] not in _running:
+            words[at], words[at + 2], words[at + 1] = ident, role, tid
+            return
 
 
 def register_services(before: set[int]) -> None:

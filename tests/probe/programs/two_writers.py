@@ -2,14 +2,15 @@
 
 import ctypes
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_int64 as word
 from pathlib import Path
 
 from hangwatch.agent.flightlog.reader import FlightLog
 from hangwatch.model.stack import Frame
-from hangwatch.probe.flightlog import layout
-from hangwatch.probe.flightlog.comms import Comm, digest, entry_of
+from hangwatch.probe.flightlog import layout, tables
+from hangwatch.probe.flightlog.comms import Comm, digest
 from hangwatch.probe.flightlog.writer import NO_RECORD, log
 
 log.attach(sys.argv[2])
@@ -63,25 +64,41 @@ for begin in (lambda: c_begin(theirs, is_async=True), lambda: log.begin_async(ou
     for record in records:
         log.end(record)
 
-# Each finds the other's communicators and channels, and they number a family together.
-first = Comm("first", 5, [0, 1, 4], handle=0)
-second = Comm.adopt(c("add_comm", b"second", b"5", b"0-1,4-4", True, 9), [0, 1, 4], None)
-third = Comm("third", 5, [0, 1, 4])
-family = digest("5/0-1,4-4")
-assert [comm.key for comm in (first, second, third)] == [digest(f"{family}#{n}") for n in (1, 2, 3)]
-assert (c("find_comm", 0), entry_of(9), second.name) == (first.at, second.at, "second")
-assert first.channel(1, 300) == c("channel", first.at, 1, 300 - layout.TAG_CLASSES)
-assert c("channel", second.at, 4, -7) == second.channel(4, layout.ANY) != second.channel(4, 0)
-c("free_comm", first.at), second.free()
-assert (first.is_live(), entry_of(0), c("find_comm", 9)) == (False, 0, 0)
 
-# A loop that makes and frees communicators uses up no table.
-used = log.words[layout.AT_STRINGS_USED]
-for turn in range(layout.COMM_COUNT + 50):
-    at = c("add_comm", b"copy", b"6", b"0-1", True, 3)
-    assert layout.SPARE not in [at, *(c("channel", at, 1, tag) for tag in range(3))]
-    c("free_comm", at)
-    if turn > layout.COMM_COUNT:
-        Comm("third", 5, [0, 1, 4]).free()
-assert log.words[layout.AT_STRINGS_USED] - used < 20
-assert third.is_live() and all(comm.exact for comm in reader.communicators())
+def c_add(origin, handle, name=b"theirs"):
+    """Adds a communicator of ranks 0 and 1, and returns its position and key."""
+    strings = (c("string", text, len(text), layout.ROOM_FOR_NAMES) for text in (name, b"0-1"))
+    comm = (word * 6)(origin, *strings, digest("0-1"), handle, True)
+    key = c("key", comm, 0)
+    return c("add_comm", key, comm), key
+
+
+# Each finds the other's communicators and channels, and they number a family together.
+first = Comm("first", 5, [0, 1], handle=0)
+second = Comm.adopt(c_add(5, 9)[0], [0, 1], None)
+third = Comm("third", 5, [0, 1])
+numbered = [Comm("", 5, [0, 1], number=number).key for number in (1, 2, 3)]
+assert [comm.key for comm in (first, second, third)] == numbered
+assert (c("find_comm", 0), tables.find_comm(9), second.name) == (first.at, second.at, "theirs")
+assert first.channel(1, 300) == c("channel", first.at, first.key, 1, 300 - layout.TAG_CLASSES)
+assert c("channel", second.at, second.key, 1, -7) == second.channel(1, layout.ANY)
+c("free_comm", first.at, first.key), second.free()
+assert (first.is_live(), tables.find_comm(0), c("find_comm", 9)) == (False, 0, 0)
+
+# C does not wait for the GIL, yet no string, entry or count goes to both at once.
+TURNS, shared = 3000, third.channel(1, 0)
+rival = threading.Thread(target=library.rival, args=(words, word(shared), TURNS))
+rival.start()
+texts, turns = {}, 0
+while rival.is_alive() or not turns:
+    turns += 1
+    log.count(shared + layout.CHANNEL_SENT)
+    if turns < TURNS:
+        texts[log.intern(f"ours {turns}")] = f"ours {turns}"
+    comm = Comm("ours", 6, [0, 1], handle=1)
+    channel = comm.channel(1, 0)
+    assert comm.is_live() and log.words[channel + layout.CHANNEL_COMM] == comm.key
+    comm.free()
+assert log.words[shared + layout.CHANNEL_SENT] == turns + 100 * TURNS
+assert all(log.text(string) == text for string, text in texts.items())
+assert third.is_live() and third.is_agreed()

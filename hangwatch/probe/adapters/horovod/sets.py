@@ -26,7 +26,7 @@ class ProcessSet(Names):
         super().__init__(self._make_comm("horovod", exact=True))
         self._graphs: Comm | None = None
 
-    def _make_comm(self, origin: object, exact: bool) -> Comm:
+    def _make_comm(self, origin: int | str, exact: bool) -> Comm:
         comm = Comm(self._name, origin, self.members, exact=exact)
         if not numbered_alike:
             comm.disown()

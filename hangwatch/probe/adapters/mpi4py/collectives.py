@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from ...flightlog.comms import Comm
+from operator import index
+
+from ...flightlog.comms import Comm, mix
 from ...flightlog.sites import site_of
 from ...flightlog.writer import log
 from ...wrapping import argument
 from . import registry, requests
 from .blocking import blocking, details_of
 from .calls import hooks
-from .registry import by_handle, comm_of, owners
+from .registry import by_handle, child_name, comm_of, for_c
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,8 +47,9 @@ _COLLECTIVES: dict[str, tuple[str, int | None, int | None]] = {
     "Neighbor_alltoallw": ("rooted", None, None),
 }
 _PICKLED_ROOTS = {"bcast": 1, "reduce": 2, "gather": 1, "scatter": 1}
+_COPIERS = ("Dup", "Dup_with_info", "Clone")
 _MAKERS = (
-    "Dup Dup_with_info Clone Create Split Split_type Create_cart Create_graph Create_dist_graph "
+    "Create Split Split_type Create_cart Create_graph Create_dist_graph "
     "Create_dist_graph_adjacent Sub Merge"
 )
 # These wait for processes outside the communicator, or for only a part of it.
@@ -67,68 +70,86 @@ def _nonblocking(name: str, kind: str, root_at: int | None, size_at: int | None)
         comm, site, details = token
         if succeeded:
             log.words[site + 1] += 1
-            record = log.begin_async(call, site, comm.key, comm.next_seq(), *details)
-            if isinstance(
-                result, tuple
-            ):  # Idup: the new communicator may not be asked anything yet
+            seq = comm.next_seq()
+            record = log.begin_async(call, site, comm.key, seq, *details)
+            if isinstance(result, tuple):  # of Idup
                 made, result = result
-                registry.retire(made.py2f())
-                registry.keep(made.py2f(), comm.copy(f"{comm.name}.Idup", made.py2f()))
+                registry.add_later(made, comm, seq)
             requests.track(result, [(record, 0)])
 
     return hooks(before, after)
 
 
-def _end(token: tuple[int, Any], _result: object, succeeded: bool) -> None:
+def _end(token: tuple[Any, ...], _result: object, succeeded: bool) -> None:
     log.end(token[0], succeeded)
 
 
-def _begin(call: int, caller: FrameType, comm: Comm) -> tuple[int, Comm]:
-    return log.begin(call, site_of(caller), comm.key, comm.next_seq()), comm
+def _begin(call: int, caller: FrameType, comm: Comm) -> tuple[int, Comm, int]:
+    seq = comm.next_seq()
+    return log.begin(call, site_of(caller), comm.key, seq), comm, seq
 
 
-def _maker(name: str, outward: bool) -> Wrap:
-    call = log.call(name, "external" if outward else "rooted")
+def _maker(name: str) -> Wrap:
+    call = log.call(name, "rooted")
 
-    def before(caller: FrameType, args: tuple[Any, ...], _kwargs: object) -> tuple[int, Comm]:
-        parent = comm_of(args[0])
-        if outward:
-            return log.begin(call, site_of(caller), parent.key), parent
-        return _begin(call, caller, parent)
+    def before(caller: FrameType, args: tuple[Any, ...], _kwargs: object) -> tuple[int, Comm, int]:
+        return _begin(call, caller, comm_of(args[0]))
 
-    def after(token: tuple[int, Comm], made: Any, succeeded: bool) -> None:
-        record, parent = token
+    def after(token: tuple[int, Comm, int], made: Any, succeeded: bool) -> None:
+        record, parent, seq = token
         log.end(record, succeeded)
-        if succeeded and made:
-            # The two groups of a new intercommunicator have different parents.
-            origin = name if outward and made.Is_inter() else parent.key
-            registry.add(made, f"{parent.name}.{name}"[-80:], origin)
+        if not succeeded:
+            parent.lose_count()  # it may have been refused before MPI saw it
+        elif made:
+            registry.add(made, child_name(parent, name), parent.key, seq, parent.is_agreed())
+
+    if name in _COPIERS:
+        return hooks(before, after, "mpi_copy", (call,), (for_c, f".{name}".encode()))
+    return hooks(before, after)
+
+
+def _outward_maker(name: str) -> Wrap:
+    call = log.call(name, "external")
+
+    def before(caller: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        parent = comm_of(args[0])
+        # Threads may make several groups at once, in any order, if each has its own tag.
+        tag = index(argument(args, kwargs, 2, "tag", 0)) if name == "Create_group" else 0
+        return log.begin(call, site_of(caller), parent.key), parent, tag
+
+    def after(token: tuple[int, Comm, int], made: Any, succeeded: bool) -> None:
+        record, parent, tag = token
+        log.end(record, succeeded)
+        if not (succeeded and made):
+            return
+        if made.Is_inter():  # whose two groups have different parents
+            registry.add(made, child_name(parent, name), name, 0, exact=True)
+        else:
+            origin = mix(parent.key, tag)
+            registry.add(made, child_name(parent, name), origin, 0, parent.is_agreed())
 
     return hooks(before, after)
 
 
-def _before_free(_caller: object, args: tuple[Any, ...], _kwargs: object) -> int | None:
-    return args[0].py2f() if args[0] else None
-
-
-def _after_free(handle: int, _result: object, succeeded: bool) -> None:
-    predefined = (registry.mpi.COMM_WORLD.py2f(), registry.mpi.COMM_SELF.py2f())
-    if succeeded and handle in by_handle and handle not in predefined:
-        registry.forget(handle, disconnected=False)
+def _before_free(_caller: object, args: tuple[Any, ...], _kwargs: object) -> None:
+    # Afterwards is too late: by then another thread may have been given the handle.
+    if by_handle and args[0] and not registry.is_predefined(args[0]):
+        registry.retire(args[0].py2f())
 
 
 def _disconnect() -> Wrap:
     call = log.call("Disconnect", "external")
 
-    def before(caller: FrameType, args: tuple[Any, ...], _kwargs: object) -> tuple[int, int]:
+    def before(caller: FrameType, args: tuple[Any, ...], kwargs: object) -> tuple[int, Comm]:
         comm = comm_of(args[0])
-        return log.begin(call, site_of(caller), comm.key), args[0].py2f()
+        _before_free(caller, args, kwargs)
+        return log.begin(call, site_of(caller), comm.key), comm
 
-    def after(token: tuple[int, int], _result: object, succeeded: bool) -> None:
-        record, handle = token
+    def after(token: tuple[int, Comm], _result: object, succeeded: bool) -> None:
+        record, comm = token
         log.end(record, succeeded)
-        if succeeded and handle in by_handle:
-            registry.forget(handle, disconnected=True)
+        if succeeded:
+            registry.disconnect(comm)
 
     return hooks(before, after)
 
@@ -149,11 +170,11 @@ def _opener(cls: str, name: str, comm_at: int) -> Wrap:
         comm = argument(args, kwargs, comm_at, "comm", registry.mpi.COMM_SELF)
         return _begin(call, caller, comm_of(comm))
 
-    def after(token: tuple[int, Comm], made: Any, succeeded: bool) -> None:
-        record, parent = token
+    def after(token: tuple[int, Comm, int], made: Any, succeeded: bool) -> None:
+        record, parent, seq = token
         log.end(record, succeeded)
         if succeeded:
-            owners[cls, made.py2f()] = parent.copy(f"a {cls} of {parent.name}")
+            registry.own(cls, made, parent.copy(f"a {cls} of {parent.name}", seq))
 
     return hooks(before, after)
 
@@ -161,11 +182,10 @@ def _opener(cls: str, name: str, comm_at: int) -> Wrap:
 def _owned(cls: str, name: str, closes: bool = False) -> Wrap:
     call = log.call(f"{cls}.{name}", "rooted")
 
-    def before(caller: FrameType, args: tuple[Any, ...], _kwargs: object) -> tuple[int, Comm]:
-        key = (cls, args[0].py2f())
-        comm = owners.pop(key) if closes else owners[key]
+    def before(caller: FrameType, args: tuple[Any, ...], _kwargs: object) -> tuple[int, Comm, int]:
+        comm = registry.owner_of(cls, args[0])
         if closes:
-            comm.free()
+            registry.disown(cls, args[0])
         return _begin(call, caller, comm)
 
     return hooks(before, _end)
@@ -187,10 +207,12 @@ def wrappers() -> Wrappers:
         found["Comm", f"{name}_init"] = blocking(f"{name}_init", "rooted", None, None)
     for name in ("Idup", "Idup_with_info"):
         found["Comm", name] = _nonblocking(name, "rooted", None, None)
-    for name in f"{_MAKERS} {_OUTWARD_MAKERS}".split():
-        found["Comm", name] = _maker(name, outward=name in _OUTWARD_MAKERS.split())
+    for name in (*_COPIERS, *_MAKERS.split()):
+        found["Comm", name] = _maker(name)
+    for name in _OUTWARD_MAKERS.split():
+        found["Comm", name] = _outward_maker(name)
     found["Comm", "Agree"] = _external("Agree")
-    found["Comm", "Free"] = hooks(_before_free, _after_free)
+    found["Comm", "Free"] = hooks(_before_free, _end, "mpi_free", (), (for_c,))
     found["Comm", "Disconnect"] = _disconnect()
     found["Comm", "Set_name"] = hooks(lambda _caller, args, _kwargs: args, _after_naming)
     for name, comm_at in _WINDOW_MAKERS.items():

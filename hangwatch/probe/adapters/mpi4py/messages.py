@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from operator import index
 
-from ...flightlog.layout import ANY, CHANNEL_RECEIVED, CHANNEL_SENT
+from ...flightlog.layout import ANY, CHANNEL_COMM, CHANNEL_RECEIVED, CHANNEL_SENT, SPARE
 from ...flightlog.sites import site_of
 from ...flightlog.writer import log
 from ...wrapping import argument
@@ -55,8 +55,11 @@ class _Side:
 
     def post(self, begin: Any, call: int, site: int, message: Any) -> Part:
         channel, details = message
+        # A persistent request may outlast its communicator, whose channels then go to others.
+        if log.words[channel + CHANNEL_COMM] != details[0]:
+            channel = SPARE
         if self.kind == "send":
-            log.words[channel + CHANNEL_SENT] += 1
+            log.count(channel + CHANNEL_SENT)
         receives = self.kind == "receive" and self.takes
         return begin(call, site, *details), channel + CHANNEL_RECEIVED if receives else 0
 
@@ -152,7 +155,7 @@ def _polling(name: str, side: _Side) -> Wrap:
             return
         log.moved()
         if side.takes:
-            log.words[message[0] + CHANNEL_RECEIVED] += 1
+            log.count(message[0] + CHANNEL_RECEIVED)
             matched.hold(found, *message)
 
     return hooks(lambda _caller, args, kwargs: side.read(name, args, kwargs), after)

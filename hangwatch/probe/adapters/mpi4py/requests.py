@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from _weakref import ref
 
+from ...flightlog.layout import CHANNEL_COMM, CHANNEL_RECEIVED, COMM
 from ...flightlog.sites import site_of
-from ...flightlog.writer import log
+from ...flightlog.writer import NO_RECORD, log
 from ...wrapping import argument
 from .calls import hooks
 
@@ -51,10 +52,16 @@ def track(request: Any, parts: list[Part], post: Callable[[], list[Part]] | None
     _tracked[key] = tracked
 
 
+def _is_its_own(record: int, counter: int) -> bool:
+    """A message may outlast its communicator, whose channels then go to others."""
+    owner = log.words[counter - CHANNEL_RECEIVED + CHANNEL_COMM]
+    return record == NO_RECORD or owner == log.words[record + COMM]
+
+
 def finish(parts: Iterable[Part], succeeded: bool = True, counted: bool = True) -> None:
     for record, counter in parts:
-        if counter and succeeded and counted:
-            log.words[counter] += 1
+        if counter and succeeded and counted and _is_its_own(record, counter):
+            log.count(counter)
         log.end(record, succeeded)
 
 

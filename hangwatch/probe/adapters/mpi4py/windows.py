@@ -29,7 +29,7 @@ _locks: dict[tuple[int, int], int] = {}  # by a window's key and the target: the
 
 
 def _comm_of(window: Any) -> Comm:
-    return registry.owners["Win", window.py2f()]
+    return registry.owner_of("Win", window)
 
 
 def _peers(comm: Comm, window: Any, group: Any) -> list[int]:
@@ -46,7 +46,7 @@ def _peers(comm: Comm, window: Any, group: Any) -> list[int]:
 
 def _tell(comm: Comm, peers: list[int], tag: int) -> None:
     for peer in peers:
-        log.words[comm.channel(peer, tag) + CHANNEL_SENT] += 1
+        log.count(comm.channel(peer, tag) + CHANNEL_SENT)
 
 
 def _await(call: int, site: int, comm: Comm, tag: int) -> int:

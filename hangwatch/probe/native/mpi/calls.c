@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-enum { HINTS = 1024 };
-
 bool pass_on(struct call *call) {
     arg *a = call->args;
     call->result =
@@ -78,44 +76,43 @@ static struct operation next_collective(struct call *call, int64_t comm, bool is
 struct wait {
     int64_t record;
     bool succeeded;
+    int64_t counter;
 };
 static void end_wait(const struct wait *wait) {
     if (flight)
-        log_end(flight, wait->record, wait->succeeded);
+        log_finish(flight, wait->record, wait->counter, wait->succeeded);
 }
 #define WAIT __attribute__((cleanup(end_wait))) struct wait
 
 bool pass_on_together(struct call *call, int64_t comm) {
     struct operation operation = next_collective(call, comm, false);
-    WAIT wait = {log_begin(flight, &operation, false), false};
+    WAIT wait = {log_begin(flight, &operation, false), false, 0};
     wait.succeeded = pass_on(call);
     if (comm && !wait.succeeded) /* it may have been refused before the others saw it */
-        put(&flight[comm + COMM_INEXACT], true);
+        log_lose_count(flight, comm);
     return wait.succeeded;
+}
+
+bool begin_together(struct call *call, int64_t comm) {
+    if (!comm)
+        return pass_on_untracked(call);
+    if (!pass_on(call))
+        return false;
+    struct operation operation = next_collective(call, comm, true);
+    track(call, comm, log_begin(flight, &operation, true), 0);
+    return true;
 }
 
 void collective(struct call *call) {
     int64_t comm = comm_of(comm_handle(call, call->function->comm));
-    if (call->function->made == NONE) {
-        pass_on_together(call, comm);
-    } else if (pass_on(call) && comm) {
-        struct operation operation = next_collective(call, comm, true);
-        track(call, comm, log_begin(flight, &operation, true), 0);
-    }
+    call->function->made == NONE ? pass_on_together(call, comm) : begin_together(call, comm);
 }
 
 /* Fills in the peer and tag that lie at this position, and returns their channel. */
 static int64_t address(const struct call *call, int at, int64_t comm, struct operation *operation) {
-    static word hints[HINTS];
     int tag = number(call, at + 1);
-    int64_t peer = job_rank(comm, number(call, at)), class = tag >= 0 ? tag % TAG_CLASSES : ANY;
-    operation->peer = peer, operation->tag = tag >= 0 ? tag : ANY;
-    word *hint = &hints[(uint64_t)(comm + peer * TAG_CLASSES + class) % HINTS];
-    int64_t channel = *hint;
-    if (!channel || flight[channel + CHANNEL_COMM] != operation->comm ||
-        flight[channel + CHANNEL_PEER] != peer || flight[channel + CHANNEL_TAG] != class)
-        put(hint, channel = log_channel(flight, comm, peer, tag));
-    return channel;
+    operation->peer = job_rank(comm, number(call, at)), operation->tag = tag >= 0 ? tag : ANY;
+    return log_channel(flight, comm, operation->comm, operation->peer, tag);
 }
 
 /* Begins a message, and gives the count that its end will raise, or 0. */
@@ -133,7 +130,7 @@ void message(struct call *call) {
     int64_t comm = comm_of(comm_handle(call, f->comm)), counter;
     bool is_async = f->made != NONE, sends = f->kind[0] == 's';
     if (number(call, f->peer) == mpi.nobody || (is_async && !comm)) {
-        pass_on(call);
+        is_async ? pass_on_untracked(call) : pass_on(call);
     } else if (!comm) {
         pass_on_together(call, 0);
     } else if (!is_async || pass_on(call)) {
@@ -144,10 +141,8 @@ void message(struct call *call) {
             track(call, comm, record, counter);
             return;
         }
-        WAIT wait = {record, false};
+        WAIT wait = {record, false, counter};
         wait.succeeded = pass_on(call);
-        if (counter && wait.succeeded)
-            flight[counter]++;
     }
 }
 
@@ -163,15 +158,13 @@ void exchange(struct call *call) {
             records[at] = post(call, places[at], !at, comm, half, true, &counter);
     }
     operation.comm = 0;
-    WAIT wait = {log_begin(flight, &operation, false), false};
+    WAIT wait = {log_begin(flight, &operation, false), false, 0};
     for (int at = 0; at < 2; at++)
         log_awaits(flight, wait.record, records[at] ? records[at] : NO_RECORD);
     wait.succeeded = pass_on(call);
-    if (counter && wait.succeeded)
-        flight[counter]++;
     for (int at = 0; at < 2; at++) {
         if (records[at])
-            log_end(flight, records[at], wait.succeeded);
+            log_finish(flight, records[at], at ? counter : 0, wait.succeeded);
     }
 }
 
@@ -180,7 +173,7 @@ void probe(struct call *call) {
     struct operation operation = operation_of(call, comm, false);
     if (comm && number(call, 0) != mpi.nobody)
         address(call, 0, comm, &operation);
-    WAIT wait = {log_begin(flight, &operation, false), false};
+    WAIT wait = {log_begin(flight, &operation, false), false, 0};
     wait.succeeded = pass_on(call);
 }
 
@@ -194,5 +187,8 @@ void uncounted(struct call *call) {
     int64_t comm = comm_of(comm_handle(call, call->function->comm));
     if (comm)
         put(&flight[comm + COMM_INEXACT], true);
-    call->function->kind ? pass_on_together(call, 0) : pass_on(call);
+    if (call->function->made != NONE)
+        pass_on_untracked(call);
+    else
+        call->function->kind ? pass_on_together(call, 0) : pass_on(call);
 }

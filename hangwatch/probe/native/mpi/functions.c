@@ -10,9 +10,10 @@
 #define SENDS(X, Name, name) \
     X(Name, name, 6, #Name, "send", message, 5, 3, 1, NONE) \
     X(I##name, i##name, 7, "I" #name, "send", message, 5, 3, 1, 6) \
-    X(Name##_init, name##_init, 7, "", NULL, uncounted, 5, NONE, NONE, NONE)
+    X(Name##_init, name##_init, 7, "", NULL, uncounted, 5, NONE, NONE, 6)
 #define MAKES(X, Name, name, n, shown, kind) \
     X(Name, name, n, shown, kind, make_comm, 0, NONE, NONE, (n) - 1)
+#define STARTS(X, Name, name, n) X(Name, name, n, "", NULL, untracked, NONE, NONE, NONE, (n) - 1)
 #define ON_FILE(X, Name, name, n) \
     X(File_##name, file_##name, n, "File." #Name, "rooted", on_file, NONE, NONE, NONE, NONE)
 #define ON_REQUESTS(X, Name, name, n, kind, count, requests) \
@@ -44,9 +45,10 @@
     BOTH(X, Neighbor_alltoall, neighbor_alltoall, 7, 8, "rooted", NONE, NONE) \
     BOTH(X, Neighbor_alltoallv, neighbor_alltoallv, 9, 10, "rooted", NONE, NONE) \
     BOTH(X, Neighbor_alltoallw, neighbor_alltoallw, 9, 10, "rooted", NONE, NONE) \
-    X(Comm_idup, comm_idup, 3, "Idup", "rooted", collective, 0, NONE, NONE, 2) \
-    MAKES(X, Comm_dup, comm_dup, 2, "Dup", "rooted") \
-    MAKES(X, Comm_dup_with_info, comm_dup_with_info, 3, "Dup_with_info", "rooted") \
+    X(Comm_idup, comm_idup, 3, "Idup", "rooted", copy_comm_later, 0, NONE, NONE, 2) \
+    X(Comm_dup, comm_dup, 2, "Dup", "rooted", copy_comm, 0, NONE, NONE, 1) \
+    X(Comm_dup_with_info, comm_dup_with_info, 3, "Dup_with_info", "rooted", copy_comm, 0, NONE, \
+      NONE, 2) \
     MAKES(X, Comm_create, comm_create, 3, "Create", "rooted") \
     MAKES(X, Comm_split, comm_split, 4, "Split", "rooted") \
     MAKES(X, Comm_split_type, comm_split_type, 5, "Split_type", "rooted") \
@@ -57,8 +59,11 @@
     MAKES(X, Dist_graph_create_adjacent, dist_graph_create_adjacent, 10, \
           "Create_dist_graph_adjacent", "rooted") \
     MAKES(X, Comm_create_group, comm_create_group, 4, "Create_group", "external") \
-    MAKES(X, Intercomm_create, intercomm_create, 6, "Create_intercomm", "external") \
-    MAKES(X, Intercomm_merge, intercomm_merge, 3, "Merge", "external") \
+    X(Intercomm_create, intercomm_create, 6, "Create_intercomm", "external", join_comms, 0, NONE, \
+      NONE, 5) \
+    X(Intercomm_merge, intercomm_merge, 3, "Merge", "external", join_comms, 0, NONE, NONE, 2) \
+    X(Comm_disconnect, comm_disconnect, 1, "Disconnect", "external", free_comm, NONE, NONE, NONE, \
+      0) \
     X(Comm_free, comm_free, 1, "", NULL, free_comm, NONE, NONE, NONE, 0) \
     OTHER(X, Win_create, win_create, 6, "Win.Create", "rooted", 4) \
     OTHER(X, Win_allocate, win_allocate, 6, "Win.Allocate", "rooted", 3) \
@@ -84,7 +89,7 @@
     SENDS(X, Rsend, rsend) \
     X(Recv, recv, 7, "Recv", "receive", message, 5, 3, 1, NONE) \
     X(Irecv, irecv, 7, "Irecv", "receive", message, 5, 3, 1, 6) \
-    X(Recv_init, recv_init, 7, "", NULL, uncounted, 5, NONE, NONE, NONE) \
+    X(Recv_init, recv_init, 7, "", NULL, uncounted, 5, NONE, NONE, 6) \
     X(Sendrecv, sendrecv, 12, "Sendrecv", "wait-all", exchange, 10, 8, NONE, NONE) \
     X(Sendrecv_replace, sendrecv_replace, 9, "Sendrecv_replace", "wait-all", exchange, 7, 5, \
       NONE, NONE) \
@@ -92,6 +97,10 @@
     X(Iprobe, iprobe, 5, "", NULL, poll_probe, NONE, NONE, NONE, 3) \
     X(Mprobe, mprobe, 5, "Mprobe", "external", uncounted, 2, NONE, NONE, NONE) \
     X(Improbe, improbe, 6, "", NULL, uncounted, 2, NONE, NONE, NONE) \
+    STARTS(X, Imrecv, imrecv, 5) STARTS(X, Grequest_start, grequest_start, 5) \
+    STARTS(X, Rput, rput, 9) STARTS(X, Rget, rget, 9) STARTS(X, Raccumulate, raccumulate, 10) \
+    STARTS(X, File_iread, file_iread, 5) STARTS(X, File_iwrite, file_iwrite, 5) \
+    STARTS(X, File_iread_at, file_iread_at, 6) STARTS(X, File_iwrite_at, file_iwrite_at, 6) \
     ON_REQUESTS(X, Wait, wait, 2, "wait-all", NONE, 0) \
     ON_REQUESTS(X, Waitall, waitall, 3, "wait-all", 0, 1) \
     ON_REQUESTS(X, Waitany, waitany, 4, "wait-any", 0, 1) \

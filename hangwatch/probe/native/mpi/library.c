@@ -95,7 +95,7 @@ static bool describe(const char *library) {
         mpi = (struct mpi){.is_open_mpi = true, .self = 1, .no_comm = 2, .nobody = -2};
         mpi.no_request =
             (intptr_t)(no_request ? no_request : look_in(library, "ompi_request_null"));
-        FIND(Comm_c2f), FIND(Comm_f2c), FIND(Type_c2f), FIND(Type_f2c);
+        FIND(Request_f2c), FIND(Comm_c2f), FIND(Comm_f2c), FIND(Type_c2f), FIND(Type_f2c);
     } else if (!strncmp(version, "MPICH Version:", 14)) {
         mpi = (struct mpi){.world = 0x44000000, .self = 0x44000001, .no_comm = 0x04000000};
         mpi.no_type = 0x0c000000, mpi.no_request = 0x2c000000, mpi.nobody = -1;
@@ -105,7 +105,12 @@ static bool describe(const char *library) {
     }
     FIND(Initialized), FIND(Finalized), FIND(Query_thread), FIND(Comm_rank), FIND(Comm_size);
     FIND(Comm_test_inter), FIND(Comm_group), FIND(Group_free), FIND(Group_translate_ranks);
-    FIND(Type_size);
+    FIND(Type_size), FIND(Group_size);
+    mpi.File_f2c = look_in(library, "PMPI_File_f2c");
+    mpi.File_get_group = look_in(library, "PMPI_File_get_group");
+    mpi.stamper.create_keyval = look_in(library, "PMPI_Comm_create_keyval");
+    mpi.stamper.set_attr = look_in(library, "PMPI_Comm_set_attr");
+    missing += !mpi.stamper.create_keyval || !mpi.stamper.set_attr;
     return !missing;
 }
 

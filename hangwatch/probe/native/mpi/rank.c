@@ -136,7 +136,7 @@ void init(struct call *call) {
     (void)snprintf(members, sizeof members, "0-%" PRId64, flight[AT_SIZE] - 1);
     publish();
     note_all_threads(OTHER_THREAD);
-    pass_on_together(call, log_add_comm(flight, "", "MPI_Init", members, true, NONE));
+    pass_on_together(call, comm_of_init(members));
     note_all_threads(SERVICE_THREAD);
     is_ready();
 }

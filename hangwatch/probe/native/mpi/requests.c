@@ -8,8 +8,15 @@ enum { SLOTS = 4096, WAYS = 8, FEW = 16 };
 
 static struct request {
     intptr_t handle; /* 0 for an empty slot */
-    int64_t record, counter;
+    int64_t ticket, record, counter;
 } requests[SLOTS + WAYS];
+/* As soon as MPI has ended a request, it may give the handle to another thread, whose request is in
+ * the table before the wait has returned. Their tickets tell the two apart. */
+static int64_t last_ticket;
+struct awaited {
+    intptr_t handle;
+    int64_t ticket; /* 0 if the request is not known */
+};
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Returns the slot, among those of this handle, that holds `wanted`. */
@@ -25,15 +32,15 @@ static struct request *find(intptr_t handle, intptr_t wanted) {
 static void finish(struct request *request, bool succeeded) {
     if (!request)
         return;
-    if (request->counter && succeeded)
-        flight[request->counter]++;
-    log_end(flight, request->record, succeeded);
+    log_finish(flight, request->record, request->counter, succeeded);
     request->handle = 0;
 }
 
-/* Returns 0 for MPI_REQUEST_NULL, which Open MPI's Fortran has as 0 already. */
+/* Returns a request as C has it, since Fortran may end one of C's; 0 for MPI_REQUEST_NULL. */
 static intptr_t request_at(const struct call *call, int index) {
     intptr_t handle = handle_at(call, call->function->made, index, mpi.is_open_mpi);
+    if (mpi.is_open_mpi && call->symbol->error != NONE)
+        handle = (intptr_t)mpi.Request_f2c((int)handle);
     return handle == mpi.no_request ? 0 : handle;
 }
 
@@ -42,7 +49,7 @@ void track(struct call *call, int64_t comm, int64_t record, int64_t counter) {
     pthread_mutex_lock(&lock);
     /* It ended unseen, or is the one handle that all get which are over at once. */
     finish(find(handle, handle), true);
-    struct request *slot = find(handle, 0), made = {handle, record, counter};
+    struct request *slot = find(handle, 0), made = {handle, ++last_ticket, record, counter};
     if (slot) {
         *slot = made;
     } else {
@@ -52,49 +59,70 @@ void track(struct call *call, int64_t comm, int64_t record, int64_t counter) {
     pthread_mutex_unlock(&lock);
 }
 
-static int64_t begin_wait(struct call *call, const intptr_t *handles, int count) {
-    int known = 0, unknown = 0;
+bool pass_on_untracked(struct call *call) {
+    if (!pass_on(call))
+        return false;
+    intptr_t handle = request_at(call, 0);
     pthread_mutex_lock(&lock);
+    finish(find(handle, handle), true); /* it ended unseen */
+    pthread_mutex_unlock(&lock);
+    return true;
+}
+
+void untracked(struct call *call) { pass_on_untracked(call); }
+
+static struct request *find_again(struct awaited awaited) {
+    struct request *request = find(awaited.handle, awaited.handle);
+    return request && request->ticket == awaited.ticket ? request : NULL;
+}
+
+static int64_t begin_wait(struct call *call, const struct awaited *awaited, int count) {
+    int known = 0, unknown = 0;
     for (int at = 0; at < count; at++) {
-        known += find(handles[at], handles[at]) != NULL;
-        unknown += handles[at] && !find(handles[at], handles[at]);
+        known += awaited[at].ticket != 0;
+        unknown += awaited[at].handle && !awaited[at].ticket;
     }
     /* A request that is not known may be the one that ends the wait. */
     bool is_opaque = !known || (unknown && call->function->kind[6] == 'n'); /* wait-any */
     struct operation operation = operation_of(call, is_opaque ? 0 : NONE, false);
     int64_t wait = log_begin(flight, &operation, false);
     for (int at = 0; at < count; at++) {
-        const struct request *request = find(handles[at], handles[at]);
+        const struct request *request = find_again(awaited[at]);
         log_awaits(flight, wait, request ? request->record : NO_RECORD);
     }
-    pthread_mutex_unlock(&lock);
     return wait;
 }
 
 void wait_or_test(struct call *call) {
     const struct function *f = call->function;
     int count = f->count == NONE ? 1 : number(call, f->count);
-    intptr_t few[FEW], *handles = count <= FEW ? few : malloc(count * sizeof *handles);
-    if (!handles || !call->args[f->made])
+    struct awaited few[FEW], *awaited = count <= FEW ? few : malloc(count * sizeof *awaited);
+    if (!awaited || !call->args[f->made])
         count = 0;
     for (int at = 0; at < count; at++)
-        handles[at] = request_at(call, at);
-    int64_t wait = f->kind ? begin_wait(call, handles, count) : 0;
-    bool succeeded = pass_on(call), is_any_over = false;
+        awaited[at].handle = request_at(call, at);
     pthread_mutex_lock(&lock);
     for (int at = 0; at < count; at++) {
-        if (handles[at] != request_at(call, at)) {
-            finish(find(handles[at], handles[at]), succeeded);
+        const struct request *request = find(awaited[at].handle, awaited[at].handle);
+        awaited[at].ticket = request ? request->ticket : 0;
+    }
+    int64_t wait = f->kind ? begin_wait(call, awaited, count) : 0;
+    pthread_mutex_unlock(&lock);
+    bool succeeded = pass_on(call), is_any_over = false;
+    for (int at = 0; at < count; at++) {
+        if (awaited[at].handle != request_at(call, at)) {
+            pthread_mutex_lock(&lock);
+            finish(find_again(awaited[at]), succeeded);
+            pthread_mutex_unlock(&lock);
             is_any_over = true;
         }
     }
-    pthread_mutex_unlock(&lock);
     if (f->kind)
         log_end(flight, wait, succeeded);
     else if (!is_any_over)
         put(&flight[AT_POLLED], log_now());
-    if (handles != few)
-        free(handles);
+    if (awaited != few)
+        free(awaited);
 }
 
 void drop_request(struct call *call) {

@@ -5,7 +5,7 @@
 #pragma once
 #define _GNU_SOURCE
 
-#include "../flightlog.h"
+#include "../stamps.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 
@@ -52,6 +52,9 @@ extern struct mpi {
     int (*Comm_rank)(arg, int *), (*Comm_size)(arg, int *), (*Comm_test_inter)(arg, int *);
     int (*Comm_group)(arg, arg *), (*Group_free)(arg *), (*Type_size)(arg, int *);
     int (*Group_translate_ranks)(arg, int, const int *, arg, int *);
+    int (*Group_size)(arg, int *), (*File_get_group)(arg, arg *);
+    arg (*File_f2c)(int), (*Request_f2c)(int); /* MPI may be built with no files */
+    struct stamper stamper;
 } mpi;
 int dispatch(const struct symbol *symbol, arg *args, void *caller);
 /* Says whether every call comes here first. Half of a job's calls would give wrong counts. */
@@ -72,8 +75,10 @@ handler init, finalize, abort_job;
 
 /* comms.c. A communicator is its position in the log, or 0 if its calls cannot be followed. */
 int64_t comm_of(int handle);
+int64_t comm_of_init(const char *members);
 int64_t job_rank(int64_t comm, int rank);
-handler make_comm, free_comm, open_file, on_file, close_file;
+handler make_comm, join_comms, copy_comm, copy_comm_later, free_comm, open_file, on_file,
+    close_file;
 
 /* calls.c */
 /* Makes the call, and says whether it succeeded. */
@@ -85,8 +90,12 @@ intptr_t handle_at(const struct call *call, int at, int index, bool is_pointer);
 struct operation operation_of(struct call *call, int64_t comm, bool is_async);
 /* Makes a call as the next collective of a communicator, or else as a wait for anybody. */
 bool pass_on_together(struct call *call, int64_t comm);
+/* The same for a call that returns a request. */
+bool begin_together(struct call *call, int64_t comm);
 handler collective, message, exchange, probe, poll_probe, uncounted;
 
 /* requests.c */
 void track(struct call *call, int64_t comm, int64_t record, int64_t counter);
-handler wait_or_test, drop_request;
+/* Makes a call whose request is not followed, and must not pass for an earlier one. */
+bool pass_on_untracked(struct call *call);
+handler wait_or_test, drop_request, untracked;

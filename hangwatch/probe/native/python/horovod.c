@@ -74,7 +74,7 @@ PyObject *horovod_collective(struct shortcut *self, PyObject *args, PyObject *kw
     PyObject *handle = PyObject_Call(self->original, args, kwargs);
     if (!handle) {
         log_end(words, record, false);
-        put(&words[at + COMM_INEXACT], true);
+        log_lose_count(words, at);
         return NULL;
     }
     OWNED entry = Py_BuildValue("(LO)", (long long)record, self->objects[MODES]);

@@ -4,6 +4,7 @@
 word *words;
 struct names names;
 struct helpers helpers;
+struct stamper stamper;
 
 static PyObject *use(PyObject *Py_UNUSED(module), PyObject *args) {
     static PyObject *kept;
@@ -16,7 +17,7 @@ static PyObject *use(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     OWNED former = kept;
     kept = own(owner);
-    words = found;
+    stamper.log = words = found;
     return own(Py_None);
 }
 
@@ -66,6 +67,97 @@ static PyObject *find_site(PyObject *Py_UNUSED(module), PyObject *frame) {
     return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_IndexError, "no site for %R", frame);
 }
 
+/* A converter for PyArg_ParseTuple. */
+static int position(PyObject *given, void *at) {
+    if (to_position(given, at))
+        return true;
+    if (!PyErr_Occurred())
+        PyErr_Format(PyExc_IndexError, "no position %R", given);
+    return false;
+}
+
+static PyObject *swap(PyObject *Py_UNUSED(module), PyObject *args) {
+    int64_t at;
+    long long given, new;
+    if (!PyArg_ParseTuple(args, "O&LL", position, &at, &given, &new))
+        return NULL;
+    int64_t old = given;
+    return PyBool_FromLong(atomic_compare_exchange_strong(&words[at], &old, new));
+}
+
+static PyObject *count(PyObject *Py_UNUSED(module), PyObject *given) {
+    int64_t at;
+    if (!position(given, &at))
+        return NULL;
+    words[at]++;
+    return own(Py_None);
+}
+
+static PyObject *count_family(PyObject *Py_UNUSED(module), PyObject *given) {
+    int64_t family;
+    return to_number(given, &family) ? PyLong_FromLongLong(log_count_family(words, family)) : NULL;
+}
+
+static PyObject *add_comm(PyObject *Py_UNUSED(module), PyObject *args) {
+    long long key, name, members, group, handle;
+    int exact;
+    if (!PyArg_ParseTuple(args, "LLLLLp", &key, &name, &members, &group, &handle, &exact))
+        return NULL;
+    struct communicator comm = {0, name, members, group, handle, exact};
+    return PyLong_FromLongLong(log_add_comm(words, key, &comm));
+}
+
+static PyObject *find_comm(PyObject *Py_UNUSED(module), PyObject *given) {
+    int64_t handle;
+    return to_number(given, &handle) ? PyLong_FromLongLong(log_find_comm(words, handle)) : NULL;
+}
+
+static PyObject *free_comm(PyObject *Py_UNUSED(module), PyObject *args) {
+    int64_t at;
+    long long key;
+    if (!PyArg_ParseTuple(args, "O&L", position, &at, &key))
+        return NULL;
+    log_free_comm(words, at, key);
+    return own(Py_None);
+}
+
+static PyObject *channel(PyObject *Py_UNUSED(module), PyObject *args) {
+    int64_t at;
+    long long key, peer, tag;
+    if (!PyArg_ParseTuple(args, "O&LLL", position, &at, &key, &peer, &tag))
+        return NULL;
+    return PyLong_FromLongLong(log_channel(words, at, key, peer, tag));
+}
+
+/* A converter for PyArg_ParseTuple, to any kind of pointer. */
+static int address(PyObject *given, void *pointer) {
+    *(void **)pointer = PyLong_AsVoidPtr(given);
+    return !PyErr_Occurred();
+}
+
+static PyObject *stamp_with(PyObject *Py_UNUSED(module), PyObject *args) {
+    if (!PyArg_ParseTuple(args, "O&O&", address, &stamper.create_keyval, address,
+                          &stamper.set_attr))
+        return NULL;
+    return own(Py_None);
+}
+
+void stamp_freely(int64_t comm, void *mpi_comm) {
+    word *log = words;
+    PyThreadState *state = PyEval_SaveThread();
+    stamp(&stamper, log, comm, mpi_comm);
+    PyEval_RestoreThread(state);
+}
+
+static PyObject *stamp_comm(PyObject *Py_UNUSED(module), PyObject *args) {
+    int64_t at;
+    void *mpi_comm;
+    if (!PyArg_ParseTuple(args, "O&O&", position, &at, address, &mpi_comm))
+        return NULL;
+    stamp_freely(at, mpi_comm);
+    return own(Py_None);
+}
+
 #define WITH_KEYWORDS(function)                                                                    \
     (PyCFunction)(void (*)(void))(function), METH_VARARGS | METH_KEYWORDS
 
@@ -77,6 +169,15 @@ static PyMethodDef functions[] = {
     {"begin_async", WITH_KEYWORDS(begin_async), NULL},
     {"end", WITH_KEYWORDS(end), NULL},
     {"site_of", find_site, METH_O, NULL},
+    {"swap", swap, METH_VARARGS, NULL},
+    {"count", count, METH_O, NULL},
+    {"count_family", count_family, METH_O, NULL},
+    {"add_comm", add_comm, METH_VARARGS, NULL},
+    {"find_comm", find_comm, METH_O, NULL},
+    {"free_comm", free_comm, METH_VARARGS, NULL},
+    {"channel", channel, METH_VARARGS, NULL},
+    {"stamp_with", stamp_with, METH_VARARGS, "stamp_with(create_keyval, set_attr): addresses."},
+    {"stamp", stamp_comm, METH_VARARGS, "stamp(position, handle as C has it)"},
     {0},
 };
 

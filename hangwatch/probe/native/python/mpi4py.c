@@ -1,10 +1,11 @@
-/* Shortcuts for adapters/mpi4py: blocking collectives, single messages, and waiting for all. */
+/* Shortcuts for adapters/mpi4py: blocking collectives, copying and freeing a communicator, single
+ * messages, and waiting for all. */
 #include "probe.h"
 
 /* The objects of collectives, and of messages, which have three more. */
 enum { COMMS_FOR_C, DTYPE_IDS, MEASURE, TRACKED, TRACKED_TYPE, ON_DROP };
 /* What registry.for_c has of a communicator. Its peers are None if each is its own number. */
-enum { ITS_POSITION, ITS_KEY, ITS_SIZE, ITS_PEERS, ITS_CHANNELS, ITS_CLASS };
+enum { ITS_POSITION, ITS_KEY, ITS_SIZE, ITS_PEERS, ITS_CLASS };
 enum { SEEN = 61 };
 
 /* The beginning of a Comm, as mpi4py's C API has it. With MPICH the word holds its flags too. */
@@ -24,6 +25,18 @@ static bool is_live(int64_t at, int64_t key) {
     return words[at + COMM_KEY] == key && !words[at + COMM_FREED];
 }
 
+static struct seen *seen_of(PyObject *comm) {
+    return &seen[(uintptr_t)comm / sizeof(struct comm_object) % SEEN];
+}
+
+static void note_seen(PyObject *comm, PyObject *known, int64_t at, int64_t key) {
+    struct seen *last = seen_of(comm);
+    OWNED former_type = last->type;
+    OWNED former = last->known;
+    uint64_t handle = ((struct comm_object *)comm)->handle;
+    *last = (struct seen){own((PyObject *)Py_TYPE(comm)), own(known), handle, at, key};
+}
+
 /* Returns what is known of the communicator, if its entry is still its own. */
 static PyObject *comm_of(struct shortcut *self, PyObject *args, int64_t *at, int64_t *key) {
     PyObject *comm = argument(args, NULL, 0, NULL), *known = self->objects[COMMS_FOR_C];
@@ -31,7 +44,7 @@ static PyObject *comm_of(struct shortcut *self, PyObject *args, int64_t *at, int
         return NULL;
     PyObject *type = (PyObject *)Py_TYPE(comm);
     const struct comm_object *object = (struct comm_object *)comm;
-    struct seen *last = &seen[(uintptr_t)comm / sizeof *object % SEEN];
+    struct seen *last = seen_of(comm);
     if (last->type == type && last->handle == object->handle && is_live(last->at, last->key)) {
         *at = last->at, *key = last->key;
         return own(last->known);
@@ -41,11 +54,8 @@ static PyObject *comm_of(struct shortcut *self, PyObject *args, int64_t *at, int
     if (!to_position(item(found, ITS_POSITION), at) || !to_number(item(found, ITS_KEY), key) ||
         !is_live(*at, *key))
         return NULL;
-    if (PyObject_TypeCheck(comm, (PyTypeObject *)item(found, ITS_CLASS))) {
-        OWNED former_type = last->type;
-        OWNED former = last->known;
-        *last = (struct seen){own(type), own(found), object->handle, *at, *key};
-    }
+    if (PyObject_TypeCheck(comm, (PyTypeObject *)item(found, ITS_CLASS)))
+        note_seen(comm, found, *at, *key);
     return own(found);
 }
 
@@ -106,8 +116,64 @@ PyObject *mpi_collective(struct shortcut *self, PyObject *args, PyObject *kwargs
     PyObject *result = PyObject_Call(self->original, args, kwargs);
     log_end(words, record, result);
     if (!result) /* it may have been refused before MPI saw it */
-        put(&words[at + COMM_INEXACT], true);
+        log_lose_count(words, at);
     return result;
+}
+
+enum { SUFFIX = 1 };
+
+/* Does as registry.add, for a copy. Python makes its own record when it first needs one. */
+static void add_copy(struct shortcut *self, PyObject *made, PyObject *parent,
+                     struct communicator *copy, int64_t seq) {
+    PyObject *class = item(parent, ITS_CLASS);
+    if (!PyObject_TypeCheck(made, (PyTypeObject *)class))
+        return;
+    OWNED handle = PyObject_CallMethodObjArgs(made, names.py2f, NULL);
+    if (!to_number(handle, &copy->handle))
+        return;
+    log_retire(words, copy->handle);
+    int64_t key = log_key(words, copy, seq), at = log_add_comm(words, key, copy);
+    if (at == SPARE)
+        return;
+    stamp_freely(at, (void *)((struct comm_object *)made)->handle); /* NOLINT(*-int-to-ptr) */
+    OWNED position = PyLong_FromLongLong(at);
+    OWNED its_key = position ? PyLong_FromLongLong(key) : NULL;
+    OWNED known = its_key ? PyTuple_Pack(ITS_CLASS + 1, position, its_key, item(parent, ITS_SIZE),
+                                         item(parent, ITS_PEERS), class)
+                          : NULL;
+    if (known && !PyDict_SetItem(self->objects[COMMS_FOR_C], handle, known))
+        note_seen(made, known, at, key);
+}
+
+/* Its number is the call. Its second object is the bytes that it adds to the parent's name. */
+PyObject *mpi_copy(struct shortcut *self, PyObject *args, PyObject *kwargs) {
+    struct operation operation = {self->numbers[0], .peer = ANY, .tag = ANY, .nbytes = ANY};
+    int64_t at = 0;
+    OWNED parent = comm_of(self, args, &at, &operation.comm);
+    if (!parent || !stamper.set_attr || words[at + COMM_ADRIFT] ||
+        !site_of((PyObject *)PyEval_GetFrame(), &operation.site))
+        return give_up(self, args, kwargs);
+    operation.seq = log_next_seq(words, at);
+    int64_t record = log_begin(words, &operation, false);
+    PyObject *made = PyObject_Call(self->original, args, kwargs);
+    log_end(words, record, made);
+    if (!made) {
+        log_lose_count(words, at);
+        return NULL;
+    }
+    struct communicator copy = log_child_of(words, at, "", PyBytes_AsString(self->objects[SUFFIX]));
+    add_copy(self, made, parent, &copy, operation.seq);
+    PyErr_Clear(); /* with no memory, it is one that nobody saw being made */
+    return made;
+}
+
+/* A communicator that members agree on is stamped or predefined, so MPI does all that is needed. */
+PyObject *mpi_free(struct shortcut *self, PyObject *args, PyObject *kwargs) {
+    int64_t at = 0, key;
+    OWNED comm = comm_of(self, args, &at, &key);
+    if (!comm || words[at + COMM_ADRIFT])
+        return give_up(self, args, kwargs);
+    return PyObject_Call(self->original, args, kwargs);
 }
 
 static bool track(struct shortcut *self, PyObject *request, int64_t record, int64_t counter) {
@@ -120,12 +186,6 @@ static bool track(struct shortcut *self, PyObject *request, int64_t record, int6
            !PyObject_SetAttr(tracked, names.post, Py_None) &&
            !PyObject_SetAttr(tracked, names.watcher, watcher) &&
            !PyDict_SetItem(self->objects[TRACKED], key, tracked);
-}
-
-static void finish(int64_t record, int64_t counter, bool succeeded) {
-    if (counter && succeeded)
-        words[counter]++;
-    log_end(words, record, succeeded);
 }
 
 enum { MESSAGE_CALL, SENDS, IS_ASYNC, BUFFER_AT, ANY_SOURCE, PROC_NULL };
@@ -142,11 +202,8 @@ static bool read_message(struct shortcut *self, PyObject *args, PyObject *kwargs
         !read_number(argument(args, kwargs, 3, names.tag), &tag))
         return false;
     operation->tag = tag >= 0 && tag <= INT32_MAX ? tag : ANY;
-    long long class = operation->tag == ANY ? ANY : tag % TAG_CLASSES;
-    OWNED key = Py_BuildValue("(LL)", (long long)operation->peer, class);
-    OWNED found = look_up(key ? item(comm, ITS_CHANNELS) : NULL, key);
-    return to_position(found, channel) &&
-           measure(self, args, self->numbers[BUFFER_AT], operation) &&
+    *channel = log_channel(words, at, operation->comm, operation->peer, operation->tag);
+    return measure(self, args, self->numbers[BUFFER_AT], operation) &&
            site_of((PyObject *)PyEval_GetFrame(), &operation->site);
 }
 
@@ -165,7 +222,7 @@ PyObject *mpi_message(struct shortcut *self, PyObject *args, PyObject *kwargs) {
     int64_t record = log_begin(words, &operation, is_async);
     if (!is_async) {
         result = PyObject_Call(self->original, args, kwargs);
-        finish(record, counter, result);
+        log_finish(words, record, counter, result);
     } else if (!track(self, result, record, counter)) { /* no memory: as if it had been dropped */
         PyErr_Clear();
         log_end(words, record, true);
@@ -193,7 +250,7 @@ static void settle(PyObject *tracked, PyObject *requests, bool succeeded) {
         OWNED key = PyLong_FromVoidPtr(request);
         if (key && (succeeded || PyObject_Not(request) == 1) &&
             read_part(tracked, request, &record, &counter) && !PyDict_DelItem(tracked, key))
-            finish(record, counter, succeeded);
+            log_finish(words, record, counter, succeeded);
         PyErr_Clear();
     }
     PyErr_Restore(type, error, traceback);

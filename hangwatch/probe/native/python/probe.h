@@ -7,7 +7,7 @@
 #define Py_LIMITED_API 0x03080000
 #include <Python.h>
 
-#include "../flightlog.h"
+#include "../stamps.h"
 
 /* The flight log. A fork or a new seat replaces it, so it is read anew after any call of Python. */
 extern word *words;
@@ -69,7 +69,11 @@ struct shortcut {
     int64_t numbers[MOST_NUMBERS];
 };
 
-handler mpi_collective, mpi_message, mpi_wait, horovod_collective, horovod_wait;
+extern struct stamper stamper;
+/* Stamps without the GIL, which a thread that has MPI's lock may be waiting for. */
+void stamp_freely(int64_t comm, void *mpi_comm);
+
+handler mpi_collective, mpi_copy, mpi_free, mpi_message, mpi_wait, horovod_collective, horovod_wait;
 
 /* Leaves a call to the Python wrapper. An error that is set is dropped, unless it is the job's. */
 PyObject *give_up(struct shortcut *self, PyObject *args, PyObject *kwargs);

@@ -9,6 +9,8 @@ static const struct kind {
     Py_ssize_t numbers, objects;
 } kinds[] = {
     {"mpi_collective", mpi_collective, 3, 3},
+    {"mpi_copy", mpi_copy, 1, 2},
+    {"mpi_free", mpi_free, 0, 1},
     {"mpi_message", mpi_message, 6, 6},
     {"mpi_wait", mpi_wait, 2, 1},
     {"horovod_collective", horovod_collective, 4, 6},
