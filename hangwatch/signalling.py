@@ -50,6 +50,7 @@ class Ending:
         self._find, self._work, self._patience = find, work, patience
         self._began, self._asked_at = now, inf
         self.killed_at = inf
+        self.has_been_asked: Callable[[int], bool] = lambda _pid: False  # by another than us
         self.signalled: dict[psutil.Process, str] = {}  # with their names
 
     @property
@@ -66,8 +67,13 @@ class Ending:
             self._send(left, psutil.Process.kill)
         elif now - self.worked_at >= self._patience:
             self._asked_at = min(self._asked_at, now)
-            self._send(left - self.signalled.keys(), _terminate)
+            self.ask(left)
         return False
+
+    def ask(self, processes: set[psutil.Process]) -> None:
+        """Sends SIGTERM to each only once, since a second would begin its handler's save again."""
+        new = processes - self.signalled.keys()
+        self._send({process for process in new if not self.has_been_asked(process.pid)}, _terminate)
 
     def _send(self, to: set[psutil.Process], send: Callable[[psutil.Process], None]) -> None:
         # Oldest first, or a script would answer the end of one command by starting its next.

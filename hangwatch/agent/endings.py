@@ -10,9 +10,11 @@ from hangwatch.agent.system.family import Family
 from hangwatch.agent.system.work import WorkWatch
 from hangwatch.model.rank import RankState
 from hangwatch.probe import launchers
+from hangwatch.probe.flightlog import layout
 from hangwatch.signalling import GRACE_S, Ending
 
 _SAVE_LOOK_S = 0.9
+_ASKED_LATELY_S = 3 * GRACE_S
 
 
 class Endings:
@@ -52,12 +54,14 @@ class Endings:
 
     def end(self, agents: Iterable[RankAgent], patience: float, now: float) -> None:
         """Begins to end these ranks and what they have started."""
-        family = Family()
-        for agent in agents:
-            if agent.death.check(now):
-                self._add(agent)
-                family.add(agent.pid)
-        self._endings.append(Ending(family.members, WorkWatch("rank"), patience, now))
+        family, living = Family(), {a.pid: a for a in agents if a.death.check(now)}
+        for agent in living.values():
+            self._add(agent)
+            family.add(agent.pid)
+        ending = Ending(family.members, WorkWatch("rank"), patience, now)
+        since = now - _ASKED_LATELY_S
+        ending.has_been_asked = lambda pid: pid in living and _has_handled(living[pid], since)
+        self._endings.append(ending)
         self.advance(now)
 
     def advance(self, now: float) -> None:
@@ -72,3 +76,8 @@ class Endings:
         """Goes on ending all of the attempt, and tells whether it has gone."""
         self.clearing = self.clearing or JobEnding(self._job, now)
         return not self._endings and self.clearing.advance(now)
+
+
+def _has_handled(agent: RankAgent, since: float) -> bool:
+    """Tells whether a handler of the rank's has taken a request to end since then."""
+    return agent.log is not None and agent.log.words[layout.AT_HANDLED_TIME] / 1e9 > since

@@ -8,6 +8,8 @@ from hangwatch.agent.system.family import Family
 from hangwatch.agent.system.work import WorkWatch
 from hangwatch.signalling import GRACE_S, Ending
 
+_LAUNCHERS_TURN_S = 3.0
+
 
 class JobProcesses:
     """Those of one attempt on this host."""
@@ -36,7 +38,10 @@ class JobEnding:
         """Sends the signals that are due, and tells whether all of the job has gone."""
         self._current = self._ranks
         is_over = self._ranks.advance(now)
-        if is_over:
+        if not is_over and now - self._ranks.worked_at >= _LAUNCHERS_TURN_S:
+            # One behind a script has had no signal, and would answer its ranks' end with new ones.
+            self._ranks.ask(self._job.all.launchers())
+        elif is_over:
             self._rest = self._rest or Ending(self._job.all.members, WorkWatch("any"), GRACE_S, now)
             self._current = self._rest
             is_over = self._rest.advance(now)

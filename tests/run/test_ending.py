@@ -1,13 +1,15 @@
 """What ends a hung job spares its checkpoint, and all that is not the job's."""
 
 import os
+import shlex
 import signal
 import sys
 
 import psutil
 import pytest
 
-from tests.harness import blamed, mpirun
+from tests.frameworks.running import elastic_torchrun
+from tests.harness import blamed, mpirun, python_in
 
 SAVE = """
 import hangwatch, os, signal, subprocess, sys, threading, time
@@ -29,10 +31,7 @@ def saved(job):
 @pytest.mark.parametrize("asks", ["--kill-after", "a signal"])
 def test_a_hung_job_may_finish_the_save_that_its_handler_begins(jobs, asks):
     source = f"""{SAVE}
-def once(*_):
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    save()
-signal.signal(signal.SIGTERM, once)
+signal.signal(signal.SIGTERM, lambda *_: (print("asked", flush=True), save()))
 subprocess.Popen(["sleep", "600"], start_new_session=True)
 hang()
 """
@@ -42,7 +41,7 @@ hang()
     if not options:
         job.process.terminate()
     assert job.wait() == (124 if options else 128 + signal.SIGKILL)
-    assert saved(job) == 13000
+    assert (saved(job), job.stdout) == (13000, "asked\n")
     assert [process.name() for process in job.processes()] == ["sleep"]
 
 
@@ -57,6 +56,13 @@ MPI.COMM_WORLD.Barrier()
 """
     job = jobs.run(*mpirun(2), jobs.script(source), options=["--kill-after=0"])
     assert (job.wait(), saved(job), job.processes()) == (124, 13000, [])
+
+
+def test_a_launcher_behind_a_script_is_ended_before_it_can_start_new_ranks(jobs):
+    source = f"{SAVE}\nprint('began', flush=True)\nhang()"
+    launch = [*elastic_torchrun(python_in("torch"), 1), "--max-restarts=9", jobs.script(source)]
+    job = jobs.run("sh", "-c", f"{shlex.join(launch)}; true", options=["--kill-after=0"])
+    assert (job.wait(), job.stdout, job.processes()) == (124, "began\n", [])
 
 
 def test_a_signal_to_a_job_that_only_pauses_is_never_followed_by_another(jobs):
@@ -96,11 +102,11 @@ def test_an_orphan_has_the_parent_that_it_would_have_had(jobs):
 
 def test_a_handler_of_sigterm_is_the_jobs_own_to_look_at_and_in_its_stack(jobs):
     source = """
-        import asyncio, os, signal, traceback
+        import asyncio, signal, traceback
         def handler(number, frame):
             print([each.name for each in traceback.extract_stack()], frame.f_code.co_name)
         print(signal.signal(signal.SIGTERM, handler), signal.getsignal(15) is handler)
-        os.kill(os.getpid(), signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM)
         print(signal.signal(signal.SIGTERM, signal.SIG_IGN) is handler)
         asyncio.run(asyncio.sleep(0))
         print(signal.getsignal(signal.SIGINT) is signal.default_int_handler)

@@ -29,6 +29,7 @@ class Family:
         """Without a run's id, it has only the processes that are added, and their descendants."""
         self._run_id = run_id
         self._heads: set[psutil.Process] = set()
+        self._launchers: set[psutil.Process] = set()
         self._sessions: set[int] = set()
         self._members: set[psutil.Process] = set()
         self._is_under_nohup = False  # then all ignore SIGHUP, and that says nothing
@@ -43,6 +44,7 @@ class Family:
             launchers.append(ancestor)
         if not self._sessions:
             self._is_under_nohup = _ignores_hangups([pid, *launchers][-1])
+        self._launchers = _living(self._launchers) | (_processes(launchers) - self._heads)
         self._heads = _living(self._heads) | _processes([pid, *launchers])
         self._sessions |= {_session(head.pid) for head in self._heads} - {0}
 
@@ -65,6 +67,12 @@ class Family:
         self._members = _living(found | _processes(pids & below.keys()))
         self.detached = _living(marked | _processes(below)) - self._members
         return self._members
+
+    def launchers(self) -> set[psutil.Process]:
+        """Returns the outermost launcher above each rank, but for the job's command."""
+        living = _living(self._launchers)
+        pids = {process.pid for process in living}
+        return {p for p in living if pids.isdisjoint(proc.ancestors(p.pid))}
 
     def _has_variables(self, pid: int) -> bool:
         if not self._run_id or pid == os.getpid():
