@@ -6,9 +6,11 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from hangwatch import signalling
+from hangwatch.deadline import try_thread
 from hangwatch.launch.environment import own_command, unwatched
 from hangwatch.terminal import say
 
@@ -42,9 +44,10 @@ class Helper:
         folder, *command = own_command(*self._arguments)
         pipe = subprocess.PIPE if self._hear else subprocess.DEVNULL
         errors = None
-        try:
-            if self._log:
+        if self._log:
+            with suppress(OSError):  # on a full disk, stderr will do
                 errors = os.open(self._log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        try:
             # In a session of its own, out of reach of the terminal's Ctrl-C and Ctrl-Z.
             self._process = subprocess.Popen(
                 command, cwd=folder, env=self._env, stdin=pipe, stdout=pipe,
@@ -59,10 +62,10 @@ class Helper:
                 os.close(errors)
         self._started = time.monotonic()
         if self._hear:
-            self._listener = threading.Thread(
-                target=self._listen, args=(self._process,), daemon=True
-            )
-            self._listener.start()
+            self._listener = try_thread(partial(self._listen, self._process))
+            if self._listener is None:
+                self.stop()
+                say(f"there is no thread left for the {self.name}; the job goes on unwatched")
             for line in self._told:  # what its predecessor knew
                 self._write(line)
 
