@@ -18,7 +18,11 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
 # An adapter has `install(module)`, called after the import, and may have `before_import()`.
-ADAPTERS = {"threading": "process.threads", "concurrent.futures._base": "process.futures"}
+ADAPTERS = {
+    "threading": "process.threads",
+    "concurrent.futures._base": "process.futures",
+    "coverage.sqldata": "process.coverage",
+}
 for _framework in FRAMEWORKS.values():
     ADAPTERS.update(_framework.adapters)
 
