@@ -7,7 +7,6 @@ from hangwatch.agent.rank import RankAgent
 from hangwatch.diagnosis.slow import words
 from hangwatch.model.profile import Gpu
 from hangwatch.model.run import Host
-from hangwatch.redact import redact_text, secrets_in
 
 # Whole families such as NCCL_* would let in anything that a user happens to name that way.
 _SETTINGS = frozenset(
@@ -34,7 +33,6 @@ def host_details(name: str, agents: Sequence[RankAgent], gpus: Sequence[Gpu]) ->
     settings = {}
     for agent in reversed(agents):
         facts |= agent.facts()
-        secrets = secrets_in(agent.environment)
         for key in sorted(_SETTINGS & agent.environment.keys()):
-            settings[key] = redact_text(agent.environment[key], secrets)
+            settings[key] = agent.sources.secrets.redact(agent.environment[key])
     return Host(name, facts=facts, settings=settings, gpus=tuple(map(words.gpu, gpus)))

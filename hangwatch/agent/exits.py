@@ -10,7 +10,6 @@ from hangwatch.model.rank import Exit, Failure
 from hangwatch.model.signals import NOTICE_S, signal_name
 from hangwatch.model.stack import Frame
 from hangwatch.probe.flightlog import layout
-from hangwatch.redact import redact_text
 
 _WORKER_KILLED = re.compile(
     "killed by signal: Killed|exited unexpectedly|BrokenProcessPool|SIGKILL"
@@ -28,7 +27,7 @@ def failure_in(fields: list[str], sources: Sources) -> Failure | None:
     _, kind, message, thread, *frames = fields
     message, in_worker = _unwrapped(kind, message)
     stack = sources.annotate(in_worker + frames_of(frames))
-    return Failure(kind, redact_text(message, sources.secrets), stack, thread)
+    return Failure(kind, sources.secrets.redact(message), stack, sources.secrets.redact(thread))
 
 
 def _unwrapped(kind: str, message: str) -> tuple[str, tuple[Frame, ...]]:

@@ -67,7 +67,7 @@ class RankAgent:
         )
         self.death = DeathWatch(pid, self.started)
         self.environment = proc.environment(pid)
-        self.sources = Sources(pid)
+        self.sources = Sources(pid, self.log)
         self.stacks = StackTaker(pid, self.sources, lambda: self.main_tid)
         self._memory = 0
         self._marker = 0
@@ -187,7 +187,7 @@ class RankAgent:
             state.progress = self._counters.progress(now, ring.operations)
             state.loop = self._counters.loop
         if words[layout.AT_NOTES_CHANGED]:
-            state.warnings = tuple(log.note(layout.NOTE_WARNINGS))
+            state.warnings = tuple(map(self.sources.secrets.redact, log.note(layout.NOTE_WARNINGS)))
             fields = log.note(layout.NOTE_THREAD_FAILURE) if in_full else []
             state.thread_failure = failure_in(fields, self.sources)
             if in_full:

@@ -3,7 +3,7 @@
 import os
 
 from . import imports, marks, membership
-from .process import dismissals, diversions, exits, faults, garbage, handlers
+from .process import dismissals, diversions, exits, faults, garbage, handlers, variables
 from .process.guard import safely
 from .settings import (
     ATTEMPT_VARIABLE,
@@ -21,6 +21,7 @@ def _start() -> None:
     if FORWARDED_ATTEMPT_VARIABLE in os.environ:
         os.environ.setdefault(ATTEMPT_VARIABLE, os.environ[FORWARDED_ATTEMPT_VARIABLE])
     faults.start()
+    variables.install()
     settings = Settings.decode(os.environ.get(VARIABLE) or os.environ[FORWARDED_VARIABLE])
     membership.start(settings)
     dismissals.install(logs_path(settings.run_id, settings.logs_root))

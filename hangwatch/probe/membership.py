@@ -18,7 +18,7 @@ from .flightlog.writer import log
 from .frameworks import is_in, known
 from .launchers import Seat
 from .native import compiled, mpi_shim
-from .process import exits, faults, threads
+from .process import exits, faults, threads, variables
 from .process.guard import safely, warn
 from .settings import Settings, logs_folder
 
@@ -80,6 +80,7 @@ def _sit(new_seat: Seat, stage: str) -> None:
         log.words[layout.AT_STARTED] = launchers.start_of(os.getpid())
         log.words[layout.AT_LAUNCHED] = launchers.launched_process(os.getpid(), new_seat)
         faults.open_files()
+        variables.note()
         exits.watch_multiprocessing()
         add_fact("python", sys.version.split()[0])
         add_fact("probe", compiled.NAME)

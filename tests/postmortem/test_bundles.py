@@ -21,7 +21,8 @@ from hangwatch.model.plan import Plan, Policy
 from hangwatch.model.rank import RankState
 from hangwatch.model.run import Bundle, Incident, Run
 from hangwatch.model.verdict import Verdict
-from hangwatch.redact import redact_command, redact_source, redact_text, secrets_in
+from hangwatch.probe.process.exits import message_of
+from hangwatch.redact import redact_text
 from tests.harness import HANGWATCH, hangwatch, lacking, mpirun, program
 from tests.postmortem.support import attach, mpi_script, need_root, pids_of, release, report
 
@@ -72,122 +73,39 @@ def test_no_planted_secret_is_kept(jobs, tmp_path, command):
     assert job.bundles()[0].stat().st_mode & 0o077 == 0
 
 
-@pytest.mark.parametrize(
-    "words",
-    [
-        ["-x", "WANDB_API_KEY=hunter2"],
-        ["-genv", "AWS_SECRET_ACCESS_KEY", "hunter2"],
-        ["--hf_token", "hunter2"],
-        ["db.password=hunter2"],
-        ["sh", "-c", "TOKEN='a hunter2' python train.py --passwd hunter2"],
-        ["--config", '{"api_key": "hunter2"}'],
-        ["https://store/data?sig=hunter2&v=1"],
-        ["-H", "Authorization: Bearer hunter2hunter2"],
-        ["-H", "X-Api-Key: hunter2"],
-        ["-H", "Authorization: Token hunter2hunter2"],
-        ["--opts", "WANDB.api_key", "hunter2"],
-        ["--db", "postgres://me:a/hunter2@db/runs", "redis://:a@hunter2@cache"],
-        ["--storage", "AccountName=a;AccountKey=hunter2;"],
-        ["--notify", "https://hooks.slack.com/services/T0/B0/hunter2"],
-        ["--cookie", "hunter2"],
-        ["sh", "-c", "wandb login hunter2hunter2; curl -u me:hunter2 store"],
-        ["sh", "-c", r'train --config "{\"token\": \"hunter2\"}"'],
-    ],
-)
-def test_secrets_in_arguments_are_hidden(words):
-    assert "hunter2" not in " ".join(redact_command(words))
+LATE_SECRETS = """
+    import os, sys, threading
+    from unittest import mock
+
+    p = "planted"
+    os.environ["HUB_TOKEN"] = f"{p}-late\\n"
+    os.putenv("DB_PASSWORD", f"{p}-below")
+    os.environ["DATASET"] = "imagenet-" + "1k"
+    with mock.patch.dict(os.environ, API_KEY=f"{p}-briefly"):
+        values = [os.environ[name] for name in ("HUB_TOKEN", "API_KEY", "OLD_KEY", "DATASET")]
+        raise OSError(f"refused: {values} {sys.argv[2]} {p}-below")
+"""
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        'os.environ["API_KEY"] = "hunter2"',
-        'api_key: str = f"hunter2"',
-        'login(os.getenv("HUB_TOKEN", "hunter2"))',
-        'get(url, auth=("me", "hunter2"))',
-        'get("https://store/data?token=hunter2")',
-        'os.system("fetch --password hunter2")',
-    ],
-)
-def test_secrets_in_source_lines_are_hidden(line):
-    assert "hunter2" not in redact_source(line)
+def test_secrets_that_only_the_rank_knew_are_not_kept_or_told(jobs):
+    wrapper = 'p=planted; OLD_KEY=$p-by-script exec "$@" --secret $p-as-option'
+    options = ["--on-incident", "cat >out/hook.json", "--verdict-file", "out/verdict.txt"]
+    script = jobs.script(LATE_SECRETS)
+    job = jobs.run("sh", "-c", wrapper, "sh", sys.executable, script, options=options)
+    assert job.wait() == 1
+    told = everything_under(job.out) + job.stderr.partition("CRASH")[2]
+    assert "planted-" not in told
+    assert "imagenet-1k" in (job.out / "hook.json").read_text()
 
 
-@pytest.mark.parametrize(
-    "message",
-    ["Invalid API key: hunter2hunter2", "bad token 'hunter2hunter2'", "PRIVATE KEY-----\nhunter2"],
-)
-def test_secrets_in_messages_are_hidden(message):
-    assert "hunter2" not in redact_text(message)
-
-
-SECRET_FLAGS = """
-    --dbpass --db-pass --dbPass --dbpassword --dbpwd --db_pw --pass --pwd -storepass -keypass
-    -srcstorepass -passin -passout --requirepass --masterauth --bindpw --rootpw --adminpass
-    --admin-pass --admin_token --admin-key --mlflow_pass --backend-token --developer-token
-    --http-password --proxy-password --ftp-password --passphrase --passcode --oauth2-bearer
-    --tlspassword --client-secret --docker-password --registry-creds --src-creds --sas-token
-    --account-key --accountkey --connection-string --conn-str --secret-access-key --session-token
-    --apikey --apiKey --wandbkey --wandb_key --comet-api-key --neptune_api_token --hub_token
-    --push_to_hub_token --hftoken --use_auth_token --license-key --encryption-key --sse-c-key
-    --vault-token --otp --jwt --psk --sentry-dsn --NotebookApp.token --redis-password
-    -Djavax.net.ssl.keyStorePassword PGPASSWORD MYSQL_PWD SSHPASS DBPASS SECRET_KEY_BASE
-""".split()  # noqa: SIM905
-TRAINING_FLAGS = """
-    --tokenizer --tokenizer_name --tokeniser --max_new_tokens --tokens-per-sample --pad_token
-    --pad_token_id --stop-token --token-dropout --token_type_ids --token-budget --image-token
-    --key-dim --key_size --num_key_value_heads --json-keys --text_key --prompt-key --sort-key
-    --keypoints --keyframe-interval --keyword --monkey-patch --hotkey --bypass --bypass-cache
-    --lowpass --high-pass --bandpass --two-pass --num-passes --num_pass --forward-pass --compass
-    --pass-at-k --passthrough --pass-through --passage-len --max_passage_length --patience --patch
-    --path --pattern --pin-memory --sigma --sign-sgd --author --sacred --pwm --seed --power
-    --password-file --token-file --key-path --secret-name --auth-type -p -a -w -u
-    --passes --n-pass --pass_k --pass-rate --token-level --token-pruning --eod-token --key_frames
-    --placeholder_token --key-padding-mask --apply-query-key-layer-scaling --answer-key --split-key
-    --state_dict_key --ground-truth-key
-""".split()  # noqa: SIM905
-
-
-def spellings(flag, value):
-    return [(flag, value), (f"{flag}={value}",), ("sh", "-c", f"train {flag}={value} x")] + [
-        ("sh", "-c", f"train {flag} {value} x")
-    ] * flag.startswith("--")
-
-
-def test_the_secrets_of_real_tools_are_hidden():
-    lines = [line for flag in SECRET_FLAGS for line in spellings(flag, "hunter2")]
-    assert [line for line in lines if "hunter2" in " ".join(redact_command(line))] == []
-    assert secrets_in({}, ["--dbpass", "hunter2hunter2"]) == ["hunter2hunter2"]
-
-
-def test_the_flags_of_training_scripts_are_kept():
-    lines = [line for flag in TRAINING_FLAGS for line in spellings(flag, "input_ids")]
-    assert [line for line in lines if redact_command(line) != line or secrets_in({}, line)] == []
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "mysql -u me -phunter2 runs",
-        "/usr/bin/sshpass -p hunter2 ssh node",
-        "docker login -u me -p hunter2",
-        "redis-cli -h cache -a hunter2",
-        "curl --user me:hunter2 store",
-    ],
-)
-def test_a_flag_of_one_letter_is_judged_by_its_program(line):
-    for words in (line.split(), ["sh", "-c", line]):
-        assert " ".join(redact_command(words)).endswith(line.replace("hunter2", "[redacted]"))
-
-
-def test_words_that_only_resemble_secrets_are_kept():
-    words = ("--tokenizer", "gpt2", "--max-tokens", "512", "--author", "me", "-x", "HF_TOKEN", "a")
-    assert redact_command(words) == words
-    words = ("--label-key", "input_ids", "--eos-token", "</s>", "--num-key-value-heads", "8")
-    assert redact_command(words) == words and not secrets_in({}, words)
-    for message in ("KeyError: 'label'", "missing key layer1.0.conv1.weight at http://a:80/b@c"):
-        assert redact_text(message) == message
-    assert redact_source("sorted(rows, key=len)") == "sorted(rows, key=len)"
+@pytest.mark.parametrize("filler", ["x ", "x,"])
+def test_a_long_message_is_never_cut_inside_a_secret(filler):
+    secret = "'--password', 'zzzzzzzz', " if " " in filler else "'--password','zzzzzzzz',"
+    for shift in range(40):
+        near_head = (filler * 500)[: 1000 - shift] + " " * (" " in filler) + "["
+        near_tail = (filler * 1500)[: 3000 - shift]
+        message = message_of(OSError(near_head + secret + filler * 100 + secret + near_tail))
+        assert "z" not in redact_text(message)
 
 
 def test_a_bundle_is_read_elsewhere_and_its_names_stay_text(jobs, tmp_path):

@@ -8,7 +8,6 @@ from hangwatch.model.diversion import Catch, Diversions, Raised, SignalHandler
 from hangwatch.model.signals import signal_name
 from hangwatch.model.stack import Frame
 from hangwatch.probe.flightlog import layout
-from hangwatch.redact import redact_text
 
 _RAISED_FIELDS = 6
 
@@ -34,7 +33,7 @@ def _frame(fields: list[str], sources: Sources) -> Frame | None:
 
 def _raised(fields: list[str], sources: Sources) -> Raised:
     count, kind, message, *place = fields
-    message = redact_text(message.strip(), sources.secrets)
+    message = sources.secrets.redact(message.strip())
     return Raised(kind, message, _frame(place, sources), number(count))
 
 

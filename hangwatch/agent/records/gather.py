@@ -36,9 +36,11 @@ def gather(agents: Sequence[RankAgent], bytes_per_rank: int, with_ras: bool) -> 
 
 
 def _redactor(*agents: RankAgent) -> Callable[[str], str]:
-    secrets = {secret for agent in agents for secret in agent.sources.secrets}
-    longest_first = sorted(secrets, key=len, reverse=True)
-    return lambda text: redact_text(text, longest_first)
+    def redact(text: str) -> str:
+        values = {value for agent in agents for value in agent.sources.secrets.values_for(text)}
+        return redact_text(text, values)
+
+    return redact
 
 
 def _ras(agents: Sequence[RankAgent]) -> Iterator[NcclRecords]:

@@ -6,6 +6,8 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from hangwatch.agent.flightlog.reader import FlightLog
+from hangwatch.agent.secrets import Secrets
 from hangwatch.agent.stacks.native_lines import with_line
 from hangwatch.agent.stacks.skips import Skip, skip_in
 from hangwatch.agent.system import proc
@@ -13,7 +15,6 @@ from hangwatch.deadline import Deadline
 from hangwatch.model.stack import Frame
 from hangwatch.os_text import as_bytes
 from hangwatch.probe import code
-from hangwatch.redact import redact_source, secrets_in
 
 _LARGEST_FILE = 4 << 20
 _LONGEST_LINE = 200
@@ -23,12 +24,11 @@ _READ_S = 0.5  # the rank may be stuck on the very file server that holds its so
 class Sources:
     """The source of one rank, seen through its own root folder and working folder."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, log: FlightLog | None = None) -> None:
         self._pid = pid
-        # A rank that died at once has taken these with it, but `hangwatch run` had the same.
+        # A rank that died at once has taken this with it, but `hangwatch run` had the same.
         self._folder = proc.link(f"/proc/{pid}/cwd") or proc.link(f"/proc/{os.getppid()}/cwd")
-        self.secrets = secrets_in(proc.environment(pid), proc.command(pid))
-        self.secrets += secrets_in(os.environ, proc.command(os.getppid()))
+        self.secrets = Secrets(pid, log)
         self._frames: dict[Frame, Frame] = {}
         self._skips: dict[tuple[Frame, int, str], Skip | None] = {}
         self._deadline = Deadline(_READ_S)
@@ -72,7 +72,7 @@ class Sources:
             lines = files[path]
             line = lines[frame.line - 1] if 0 < frame.line <= len(lines) else b""
             source = line.decode(errors="replace").strip()[: 10 * _LONGEST_LINE]
-            source = redact_source(source, self.secrets)
+            source = self.secrets.redact_source(source)
             own = code.is_claimed(path) and code.is_known(path)
             self._frames[given] = replace(frame, file=path, source=source[:_LONGEST_LINE], own=own)
 

@@ -134,8 +134,9 @@ NOTE_RENDEZVOUS, NOTE_LOST_WORKER, NOTE_DROPPED_ITEM = 7, 8, 9
 NOTE_HANDLING, NOTE_CATCHES, NOTE_SIGNAL_HANDLERS = 10, 11, 12
 NOTE_UNUSED_PARAMETERS = 13
 NOTE_FAILED_TASK = 14
+NOTE_VARIABLES = 15
 NOTE_SIZE = 16384
-NOTE_COUNT = 15
+NOTE_COUNT = 16
 ROUTINE = 20  # an exception that comes so often in one place is no longer noted
 
 # Interned strings, written like notes. A string's id is its offset here; 0 is the empty string.

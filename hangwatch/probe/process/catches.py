@@ -13,7 +13,7 @@ from ..code import is_library
 from ..flightlog import layout, sites
 from ..flightlog.writer import log
 from ..wrapping import around, replace
-from .exits import message_of
+from .exits import head_of, message_of
 from .guard import safely
 
 TYPE_CHECKING = False
@@ -44,8 +44,8 @@ def fields(error: BaseException, count: int) -> list[object]:
             place = code.co_filename, traceback.tb_lineno, code.co_name
         traceback = traceback.tb_next
     message = message_of(error)
-    if len(message) > _LONGEST_MESSAGE:  # at a space, since half a secret would escape redaction
-        message = message[:_LONGEST_MESSAGE].rpartition(" ")[0] + " ..."
+    if len(message) > _LONGEST_MESSAGE:
+        message = head_of(message, _LONGEST_MESSAGE)
     return [count, type(error).__name__, message, *place]
 
 

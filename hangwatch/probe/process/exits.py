@@ -49,8 +49,24 @@ def message_of(error: BaseException) -> str:
     except Exception:
         return ""
     if len(text) > _LONGEST_MESSAGE:  # a worker's traceback has its point at the end
-        text = f"{text[: _LONGEST_MESSAGE // 4]} ...\n{text[-_LONGEST_MESSAGE * 3 // 4 :]}"
+        text = (
+            f"{head_of(text, _LONGEST_MESSAGE // 4)}\n{_tail_of(text, _LONGEST_MESSAGE * 3 // 4)}"
+        )
     return text.replace(layout.SEPARATOR, " ")
+
+
+def head_of(text: str, length: int) -> str:
+    """Cuts between words, since half a secret would escape redaction."""
+    head = text[:length]
+    return head[: max(0, *map(head.rfind, " \n,"))] + " ..."
+
+
+def _tail_of(text: str, length: int) -> str:
+    """Leaves out the first words too, which may be a secret whose name has been cut off."""
+    tail = text[-length:]
+    if 0 <= tail.find("\n") < length // 2:
+        return tail.partition("\n")[2]
+    return tail.split("," if " " not in tail else " ", 3)[-1]
 
 
 def record_failure(error: BaseException, traceback: TracebackType | None) -> None:

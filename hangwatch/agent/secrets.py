@@ -1,0 +1,52 @@
+"""Knows the secrets of one rank, so as to hide them in all that is read from it."""
+
+import os
+from collections.abc import Iterable
+
+from hangwatch.agent.flightlog.reader import FlightLog, number
+from hangwatch.agent.system import proc
+from hangwatch.probe.flightlog import layout
+from hangwatch.probe.process.variables import fingerprint
+from hangwatch.redact import redact_source, redact_text, secrets_in
+from hangwatch.redact.names import names_a_secret
+
+
+class Secrets:
+    def __init__(self, pid: int, log: FlightLog | None = None) -> None:
+        self._log = log
+        self._known = secrets_in(proc.environment(pid), proc.command(pid))
+        # A rank that died at once has taken those with it, but `hangwatch run` had much the same.
+        self._known += secrets_in(os.environ, proc.command(os.getppid()))
+        self._noted: list[str] = []
+        self._wanted: dict[tuple[int, int], str] = {}
+
+    def redact(self, text: str) -> str:
+        return text and redact_text(text, self.values_for(text))
+
+    def redact_source(self, line: str) -> str:
+        return line and redact_source(line, self.values_for(line))
+
+    def values_for(self, text: str) -> list[str]:
+        """Returns those that /proc showed, and those in this text that only the probe has seen."""
+        self._read_note()
+        data, found = text.encode(errors="replace"), list(self._known)
+        for (size, wanted), name in self._wanted.items():
+            for at in range(len(data) - size + 1):
+                if fingerprint(value := data[at : at + size]) == wanted:
+                    found += secrets_in({name: value.decode(errors="replace")})
+        return found
+
+    def _read_note(self) -> None:
+        noted = self._log.note(layout.NOTE_VARIABLES) if self._log else []
+        if noted != self._noted:
+            self._wanted, self._noted = self._unknown(noted), noted
+
+    def _unknown(self, entries: Iterable[str]) -> dict[tuple[int, int], str]:
+        """Returns the names of the secrets that are not known yet, by size and fingerprint."""
+        known = {fingerprint(value.encode()) for value in self._known}
+        rows = (entry.split(" ", 2) for entry in entries if entry.count(" ") >= 2)
+        return {
+            (number(size), number(mark)): name
+            for size, mark, name in rows
+            if number(size) > 0 and number(mark) not in known and names_a_secret(name)
+        }
