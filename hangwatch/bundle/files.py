@@ -1,7 +1,25 @@
 """Private files that appear only when they are whole."""
 
+import errno
 import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+
+FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+def spare_folders() -> Iterator[Path]:
+    """Yields new private folders on this host, for what --out cannot take, until one will do.
+
+    The usual place for them may well be on the same full disk.
+    """
+    for parent in (None, "/dev/shm"):
+        with suppress(OSError):
+            folder = tempfile.mkdtemp(prefix="hangwatch-bundles-", dir=parent)
+            yield Path(folder)
+            os.rmdir(folder)
 
 
 def write_whole(path: Path, data: bytes) -> None:

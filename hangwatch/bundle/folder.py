@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from hangwatch.bundle.files import write_whole
+from hangwatch.bundle.files import FULL, write_whole
 from hangwatch.deadline import Deadline
 from hangwatch.errors import UserError
 from hangwatch.model.plan import Plan
@@ -17,8 +17,16 @@ from hangwatch.model.run import Summary
 
 SUMMARY = "summary.json"
 PLAN = "live.json"
-_MAX_SUMMARY_BYTES = 64 << 20
+_MAX_FILE_BYTES = 64 << 20
 _CLOSE_S = 1.0
+_RESERVE_BYTES = 128 << 10  # for a summary with its stalls, or for the next attempt's folder
+
+
+class Unwritable(UserError):
+    def __init__(self, out: Path, error: OSError) -> None:
+        self.reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        self.is_full = error.errno in FULL
+        super().__init__(f"cannot write to {out} ({self.reason}); choose another folder with --out")
 
 
 class RunFolder:
@@ -26,6 +34,7 @@ class RunFolder:
         self.path = path
         self.secret = path / "secret"
         self.log = path / "hangwatch.log"  # hangwatch's own errors
+        self._reserve = path / ".reserve"
 
     @classmethod
     def create(cls, out: Path, job_id: str = "") -> "RunFolder":
@@ -41,10 +50,15 @@ class RunFolder:
                 except FileExistsError:
                     continue
                 return cls(path)
-            reason = "too many runs began in this second"
         except OSError as error:
-            reason = "it is a file" if isinstance(error, FileExistsError) else str(error.strerror)
-        raise UserError(f"cannot write to {out} ({reason}); choose another folder with --out")
+            raise Unwritable(out, error) from None
+        raise Unwritable(out, OSError(0, "too many runs began in this second"))
+
+    def reserve_room(self) -> None:
+        """Takes up room, or what is left of it, that the summary can have when the disk is full."""
+        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+        with suppress(OSError), open(os.open(self._reserve, flags, 0o600), "w") as file:
+            file.write(os.urandom(_RESERVE_BYTES // 2).hex())  # some disks give zeros no room
 
     def write_plan(self, plan: Plan) -> None:
         # Its paths and its hook need not be UTF-8, which msgspec's own JSON insists on.
@@ -52,23 +66,36 @@ class RunFolder:
 
     def read_plan(self) -> Plan:
         try:
-            return msgspec.convert(json.loads((self.path / PLAN).read_bytes()), Plan)
-        except (OSError, ValueError, msgspec.DecodeError):
+            return msgspec.convert(json.loads(self._read(PLAN)), Plan)
+        except (OSError, ValueError, RecursionError, msgspec.DecodeError):
             raise UserError(
                 f"no job is running in {self.path}; `hangwatch report` reads a finished one"
             ) from None
 
     def write_summary(self, summary: Summary) -> None:
-        write_whole(self.path / SUMMARY, msgspec.json.encode(summary))
+        data = msgspec.json.encode(summary)
+        try:
+            write_whole(self.path / SUMMARY, data)
+        except OSError as error:
+            if error.errno not in FULL or not self._reserve.exists():
+                raise
+            self._reserve.unlink()
+            try:
+                write_whole(self.path / SUMMARY, data)
+            finally:
+                self.reserve_room()
 
     def read_summary(self) -> Summary:
-        path = self.path / SUMMARY
         try:
-            if not path.is_file() or path.stat().st_size > _MAX_SUMMARY_BYTES:
-                raise UserError(f"{path} is not a run's summary")
-            return msgspec.json.decode(path.read_bytes(), type=Summary)
-        except (OSError, ValueError, msgspec.DecodeError) as error:
-            raise UserError(f"cannot read {path}: {error}") from None
+            return msgspec.json.decode(self._read(SUMMARY), type=Summary)
+        except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+            raise UserError(f"cannot read {self.path / SUMMARY}: {error}") from None
+
+    def _read(self, name: str) -> bytes:
+        path = self.path / name
+        if not path.is_file() or path.stat().st_size > _MAX_FILE_BYTES:
+            raise ValueError(f"it is not a regular file of at most {_MAX_FILE_BYTES >> 20} MB")
+        return path.read_bytes()
 
     def close(self) -> None:
         """Removes what only a live run needs, unless the file system hangs."""
@@ -76,6 +103,7 @@ class RunFolder:
         def remove() -> None:
             (self.path / PLAN).unlink(missing_ok=True)
             self.secret.unlink(missing_ok=True)
+            self._reserve.unlink(missing_ok=True)
             if not self.log.stat().st_size:
                 self.log.unlink()
 

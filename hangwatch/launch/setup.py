@@ -3,13 +3,13 @@
 import os
 import shutil
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from hangwatch.bundle.folder import RunFolder
+from hangwatch.bundle.files import spare_folders
+from hangwatch.bundle.folder import RunFolder, Unwritable
 from hangwatch.coordinator.outputs.destinations import NOWHERE, Destinations
-from hangwatch.errors import UserError
 from hangwatch.launch import ports
 from hangwatch.model.plan import Plan, Policy
 from hangwatch.model.run import Run, Summary, utc_now
@@ -17,6 +17,7 @@ from hangwatch.os_text import as_text
 from hangwatch.redact import redact_command, secrets_in
 from hangwatch.rpc.address import Address
 from hangwatch.rpc.secret import create_secret
+from hangwatch.terminal import say
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,37 @@ def open_run(
 ) -> tuple[Plan, RunFolder]:
     """Creates the folder and plan of a run, which may be the attempt after `before`.
 
-    Any `cluster.listen` must be reserved already.
+    Any `cluster.listen` must be reserved already. A wrong --out is refused, but neither a full
+    disk nor one that fails between attempts keeps the job from running.
     """
+    try:
+        return _open_in(out, command, policy, cluster, secret, held, before)
+    except Unwritable as error:
+        for spare in spare_folders() if before or error.is_full else ():
+            with suppress(Unwritable):
+                opened = _open_in(spare, command, policy, cluster, secret, held, before)
+                where = f"{spare} on {os.uname().nodename}"
+                say(f"cannot write to {out} ({error.reason}), so this run is kept in {where}")
+                return opened
+        raise
+
+
+def _open_in(
+    out: Path,
+    command: Sequence[str],
+    policy: Policy,
+    cluster: Cluster,
+    secret: str,
+    held: ExitStack,
+    before: Run | None,
+) -> tuple[Plan, RunFolder]:
     local = ports.reserve_local(held)
     named = RunFolder.create(out, cluster.job_id).path
     folder = RunFolder(named.absolute())
     run = Run(
         id=os.urandom(8).hex(),
         job_id=cluster.job_id or named.name,
-        command=redact_command(command, secrets_in(os.environ)),
+        command=redact_command(command, secrets_in(os.environ) + cluster.destinations.urls),
         started=utc_now(),
     )
     if before:
@@ -72,8 +95,7 @@ def open_run(
         folder.write_summary(Summary(run))
     except OSError as error:
         shutil.rmtree(folder.path, ignore_errors=True)
-        raise UserError(
-            f"cannot write to {out} ({error.strerror}); choose another folder with --out"
-        ) from None
+        raise Unwritable(out, error) from None
+    folder.reserve_room()
     held.callback(folder.close)
     return plan, folder

@@ -5,10 +5,12 @@ import logging
 import os
 import tempfile
 import threading
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
+from hangwatch.bundle.folder import RunFolder
 from hangwatch.bundle.read import read_bundle
 from hangwatch.coordinator import control, watcher
 from hangwatch.coordinator.outputs import disk
@@ -17,6 +19,7 @@ from hangwatch.coordinator.server.metrics import readings
 from hangwatch.deadline import Outbox
 from tests.coordinator.rig import Rig, blocked
 from tests.harness import PATIENCE_S
+from tests.history.runs import run
 
 
 @pytest.fixture
@@ -64,6 +67,15 @@ def test_on_a_hung_file_system_the_verdict_hook_and_kill_go_ahead(
     said = capfd.readouterr().err
     assert "HANG" in said and "does not answer" in said and str(kept) in said
     assert str(kept) in (tmp_path / "call").read_text()
+
+
+def test_a_summary_that_its_folder_cannot_take_is_kept_where_the_disk_says(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    gone, crashed = disk.Disk(RunFolder(tmp_path / "gone"), "gone"), run("node-2")
+    gone.write_summary(replace(crashed, incidents=()))
+    assert (gone.summary_in, list(tmp_path.iterdir())) == ("", [])
+    gone.write_summary(crashed)
+    assert RunFolder(Path(gone.summary_in)).read_summary() == crashed
 
 
 def test_each_distinct_error_is_logged_once_and_all_are_counted(tmp_path, monkeypatch, capfd):

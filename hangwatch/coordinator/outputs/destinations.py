@@ -11,6 +11,10 @@ class Destinations:
     notify: tuple[str, ...] = field(default=(), repr=False)
     history: str = field(default="", repr=False)
 
+    @property
+    def urls(self) -> list[str]:
+        return [url for url in (*self.notify, self.history) if url]
+
     def named(self) -> list[tuple[str, str]]:
         """Returns each URL of --notify, with the name that stands for it in messages."""
         if len(self.notify) == 1:

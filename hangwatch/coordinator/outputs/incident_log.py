@@ -122,7 +122,7 @@ class IncidentLog:
 
     def flush(self) -> None:
         self._verdict_file.flush(WRITE_S)
-        self._remote.flush(self._plan.folder_name)
+        self._remote.flush(self.disk.summary_in)
         self._hooks.flush(LONGEST_HOOK_S + 1)
 
     def _pass_on(self, bundle: Bundle) -> None:

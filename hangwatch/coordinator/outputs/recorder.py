@@ -41,8 +41,11 @@ class Recorder:
         self._outbox.flush(_WHEN_DOWN_S if self._trouble else seconds)
         if self._written is not self._latest:
             say(f"--history: {self._trouble or 'the database does not answer'}")
-            later = f"hangwatch history {shlex.quote(folder)} --into URL"
-            say(f"nothing is lost; add this run later: {later}")
+            if folder:
+                later = f"hangwatch history {shlex.quote(folder)} --into URL"
+                say(f"nothing is lost; add this run later: {later}")
+            else:
+                say("no folder could take the run's last summary either, so the history lacks it")
 
     @cached_property
     def _store(self) -> "Store":

@@ -32,7 +32,7 @@ class Remote:
             self._recorder.offer(summary)
 
     def flush(self, folder: str) -> None:
-        """Waits for what is still on its way. `folder` is the run's, as the user would type it."""
+        """Waits for what is still on its way. `folder` has the run's summary, if any has."""
         due = time.monotonic() + LAST_WORDS_S
         for notifier in self._notifiers:
             notifier.hurry()
