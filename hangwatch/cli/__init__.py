@@ -13,6 +13,7 @@ from hangwatch import __version__
 from hangwatch.cli import (
     agent,
     attach,
+    command_line,
     coordinator,
     demo,
     doctor,
@@ -58,10 +59,12 @@ def _hangwatch(
 
 
 def main() -> None:
+    private = command_line.private_words(sys.argv[1:])
+    command_line.hide_from_process_list(private)
     try:
         sys.exit(app(prog_name="hangwatch", standalone_mode=False))
     except UserError as error:
-        say(str(error))
+        say(command_line.hide_from_error(private, str(error)))
         sys.exit(error.status)
     except (typer.Abort, KeyboardInterrupt):
         sys.exit(130)
@@ -69,7 +72,11 @@ def main() -> None:
         os._exit(141)
     except Exception as error:
         # Typer's usage errors have no public base class in all the versions that we support.
-        if not hasattr(error, "format_message"):
+        if hasattr(error, "format_message"):
+            problem = f"{error.format_message().rstrip('.')}; see --help"
+        elif isinstance(error, OSError) and error.filename:  # even `Path.exists` can raise one
+            problem = f"cannot use {error.filename}: {error.strerror}"
+        else:
             raise
-        say(f"{error.format_message().rstrip('.')}; see --help")
+        say(command_line.hide_from_error(private, problem))
         sys.exit(UserError.status)

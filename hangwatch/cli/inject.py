@@ -1,6 +1,5 @@
 import re
 import sys
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -13,6 +12,7 @@ from hangwatch.rpc.address import DEFAULT_PORT
 from hangwatch.terminal import say
 
 _IMAGE = f"hangwatch:{__version__}"
+_MOST_BYTES = 32 << 20  # twenty of the largest objects that Kubernetes stores
 _SECRET_KEY = re.compile(r"([a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?)(?:/([\w.-]+))?", re.ASCII)
 
 
@@ -103,7 +103,10 @@ def inject(
     )  # fmt: skip
     name = "standard input" if manifest == "-" else manifest
     try:
-        data = sys.stdin.buffer.read() if manifest == "-" else Path(manifest).read_bytes()
+        with open(0 if manifest == "-" else manifest, "rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+        if len(data) > _MOST_BYTES:
+            raise UserError(f"it has over {_MOST_BYTES >> 20} MB; give only the job's manifest")
         result = add_hangwatch(decode(data), settings)
     except OSError as error:
         raise UserError(f"cannot read {name}: {error.strerror}") from None

@@ -246,6 +246,9 @@ def tls_from(certificate: str, key: str) -> tuple[str, str] | None:
         return None
     import ssl
 
+    for path in (certificate, key):
+        if os.path.exists(path):  # OpenSSL would read an endless one for ever
+            read_file(path, "certificate or key")
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password=str)
     except OSError as error:

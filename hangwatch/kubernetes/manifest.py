@@ -20,6 +20,7 @@ from hangwatch.kubernetes.tree import Node
 Edit = Callable[[Node], bool]
 """Edits one document in place, and says whether it changed anything."""
 
+_MOST_FROM_ALIASES = 100_000
 _DOCUMENT_START = re.compile(r"^(?=(?:---|\.\.\.)(?:\s|$))", re.MULTILINE)
 _PREAMBLE = re.compile(r"(?:(?:---|\.\.\.|%YAML 1\.\d)?[ \t]*(?:#.*)?\n)*")
 _TAB_INDENTED = re.compile(r" *\t\s*[^\s#]")
@@ -83,6 +84,11 @@ def _rewrite_document(text: str, first_line: int, edit: Edit) -> str:
         raise UserError(f"line {line}: remove the control character from this line") from None
     except (ValueError, RecursionError) as error:
         raise UserError(f"line {first_line}: cannot read this document: {error}") from None
+    if _unfolded_size(document, {}) > len(body) + _MOST_FROM_ALIASES:
+        raise UserError(
+            f"line {first_line}: this document's aliases make over {_MOST_FROM_ALIASES:,} values; "
+            "nest fewer of them"
+        )
     if document is None or not edit(Node.root(document, first_line)):
         return text
     if is_json:
@@ -91,6 +97,17 @@ def _rewrite_document(text: str, first_line: int, edit: Edit) -> str:
     written = io.StringIO()
     yaml.dump(document, written)
     return preamble + ("---\n" if body.startswith("---") else "") + written.getvalue()
+
+
+def _unfolded_size(value: object, sizes: dict[int, int]) -> int:
+    """Counts the values, each as often as aliases repeat it. That can double with every line."""
+    if not isinstance(value, (dict, list)):
+        return 1
+    if id(value) not in sizes:
+        sizes[id(value)] = 1  # it may contain itself
+        for inner in value.values() if isinstance(value, dict) else value:
+            sizes[id(value)] += _unfolded_size(inner, sizes)
+    return sizes[id(value)]
 
 
 def _what_is_wrong(error: MarkedYAMLError, text: str) -> tuple[int, str]:

@@ -11,13 +11,14 @@ import subprocess
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
+from hangwatch.errors import UserError
 from hangwatch.launch.environment import starter_script, unwatched
 from hangwatch.launch.reach import DEEPSPEED_HOSTS
 from hangwatch.probe.settings import SECRET_VARIABLE, VARIABLE, Settings
 from hangwatch.rpc.address import Address
+from hangwatch.rpc.secret import read_file
 
 _AT_ONCE = 16
 _LONGEST_S = 30
@@ -89,6 +90,6 @@ def _option(command: Sequence[str], *names: str) -> str:
 def _hosts(command: Sequence[str], names: _Names) -> list[str]:
     listed = _option(command, *names.hosts).replace(",", "\n")
     if path := _option(command, *names.file) or names.default_file:
-        with suppress(OSError):
-            listed = Path(path).read_text(errors="replace")
+        with suppress(UserError):
+            listed = read_file(path, "list of hosts").decode(errors="replace")
     return sorted(set(re.findall(r"(?m)^\s*([\w.-]+)", listed)))

@@ -10,6 +10,7 @@ from pathlib import Path
 from hangwatch.errors import UserError
 
 _SHORTEST = 16
+_MOST_BYTES = 1 << 20
 
 
 def create_secret(path: Path, secret: str = "") -> None:
@@ -20,9 +21,14 @@ def create_secret(path: Path, secret: str = "") -> None:
 def read_file(path: Path | str, what: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            return file.read(1 << 20)
+            data = file.read(_MOST_BYTES + 1)
     except OSError as error:
         raise UserError(f"cannot read the {what} in {path}: {error.strerror}") from None
+    if len(data) > _MOST_BYTES:
+        raise UserError(
+            f"{path} has over {_MOST_BYTES >> 20} MB, too much for a {what}; name another file"
+        )
+    return data
 
 
 def read_secret(path: Path) -> str:

@@ -315,3 +315,9 @@ def test_the_command_prints_nothing_for_kubectl_when_it_fails():
     done = hangwatch("inject", "-", input=JOB + "---\n[")
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.startswith("hangwatch: standard input: line 32: this is not valid YAML")
+
+
+def test_aliases_that_double_with_every_line_are_refused():
+    lines = ["a0: &a0 [x]", *(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]" for n in range(1, 60))]
+    with pytest.raises(UserError, match="aliases"):
+        injected("\n".join([*lines, "kind: List", "items: *a59"]))

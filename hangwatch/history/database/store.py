@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from hangwatch.errors import UserError
 from hangwatch.history.database.tables import REVISION, blames, incidents, run_hosts, runs
-from hangwatch.history.database.url import sqlite_file
+from hangwatch.history.database.url import passwords_in, sqlite_file
 from hangwatch.history.rows import BlameRow, Rows, RunRow
 from hangwatch.history.tally import Tally
+from hangwatch.redact import HIDDEN
 
 _BATCH = 500  # runs
 _CONNECT_S, _LOCKED_S = 4, 30
@@ -23,12 +25,27 @@ _MIGRATION_LOCK = int.from_bytes(b"hangwatc", "big")
 class Store:
     def __init__(self, url: str) -> None:
         """Takes a URL that `checked` has returned. It connects only when it is used."""
-        self._file = sqlite_file(url)
+        self._url, self._file = url, sqlite_file(url)
+
+    @cached_property
+    def _engine(self) -> sa.Engine:
         # A file's name may have a ? in it.
-        self._url = sa.URL.create("sqlite", database=self._file) if self._file else sa.make_url(url)
+        url = sa.URL.create("sqlite", database=self._file) if self._file else self._url
         options = {"timeout": _LOCKED_S} if self._file else {"connect_timeout": _CONNECT_S}
         # No pool: a cluster's jobs would hold all of a server's connections between them.
-        self._engine = sa.create_engine(self._url, poolclass=sa.NullPool, connect_args=options)
+        return sa.create_engine(url, poolclass=sa.NullPool, connect_args=options)
+
+    def _connect(self) -> sa.Connection:
+        try:
+            return self._engine.connect()
+        except Exception as error:  # a URL's parameters reach the driver, which may raise anything
+            raise self._unusable(error) from None
+
+    def _unusable(self, error: Exception) -> UserError:
+        reason = str(getattr(error, "orig", error)).partition("\n")[0]
+        for password in passwords_in(self._url):
+            reason = reason.replace(password, HIDDEN)
+        return UserError(f"cannot use the database {self._file}".rstrip() + f": {reason}")
 
     @contextmanager
     def _transaction(self, writes: bool) -> Iterator[sa.Connection]:
@@ -37,18 +54,13 @@ class Store:
                 f"there is no {self._file}; `run --history` or `history --into` makes it"
             )
         try:
-            with self._engine.begin() as connection:
+            with self._connect() as connection, connection.begin():
                 if self._file and writes:  # or Python's driver would leave CREATE TABLE outside
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
                 _bring_up_to_date(connection, writes)
                 yield connection
         except (sa.exc.SQLAlchemyError, OverflowError) as error:
-            reason = str(getattr(error, "orig", error)).partition("\n")[0]
-            if self._url.password:
-                reason = reason.replace(self._url.password, "***")
-            raise UserError(
-                f"cannot use the database {self._file}".rstrip() + f": {reason}"
-            ) from None
+            raise self._unusable(error) from None
 
     def write(self, all_rows: Sequence[Rows]) -> None:
         """Adds these runs, or replaces an earlier state of each."""

@@ -3,7 +3,7 @@
 import os
 import re
 from importlib.util import find_spec
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from hangwatch.errors import UserError
 
@@ -20,6 +20,12 @@ def sqlite_file(url: str) -> str:
     return url.removeprefix(_SQLITE) if url.startswith(_SQLITE) else ""
 
 
+def passwords_in(url: str) -> list[str]:
+    """Returns them as they are written and as they are meant, longest first."""
+    found = re.findall(r"^[^/]*//[^:/]*:([^@]+)@", url) + re.findall(r"password=([^&]+)", url)
+    return sorted({*found, *map(unquote, found)}, key=len, reverse=True)
+
+
 def checked(text: str, option: str) -> str:
     """Returns the URL with its driver named, or with its file's absolute path."""
     url, needs = text.strip(), ["sqlalchemy", "alembic"]
@@ -27,14 +33,34 @@ def checked(text: str, option: str) -> str:
         url = _SQLITE + os.path.abspath(os.path.expanduser(file))
     elif scheme := _POSTGRESQL.match(url):
         url, needs = f"postgresql+psycopg://{url[scheme.end() :]}", [*needs, "psycopg"]
-        try:
-            is_sound = urlsplit(url).port != 0 and urlsplit(url).netloc.count("@") < 2
-        except ValueError:
-            is_sound = False
-        if not is_sound or re.search(r"\s", url):
+        if not _is_sound(url):
             raise UserError(f"{option}: {_FORMS}, with any @ / # ? or space in a password as %XX")
+        if not all(map(_is_port, _listed_ports(url))):
+            raise UserError(f"{option}: ?port= takes a number from 1 to 65535")
     else:
         raise UserError(f"{option}: {_FORMS}")
     if not all(map(find_spec, needs)):
         raise UserError(f"{option}: a database needs an extra: pip install 'hangwatch[history]'")
     return url
+
+
+def _is_sound(url: str) -> bool:
+    """Says no where a part of the password would be taken for a host, which errors do quote."""
+    try:
+        parts = urlsplit(url)
+        if parts.port == 0 or " " in url or not url.isprintable():
+            return False
+    except ValueError:
+        return False
+    # Only a parameter's value may have an @ of its own, as a user's name on Azure does.
+    names = [parameter.partition("=")[0] for parameter in parts.query.split("&")]
+    return "".join([parts.netloc, parts.path, parts.fragment, *names]).count("@") < 2
+
+
+def _listed_ports(url: str) -> list[str]:
+    given = (value for name, value in parse_qsl(urlsplit(url).query) if name == "port")
+    return [port for value in given for port in value.split(",") if port]
+
+
+def _is_port(text: str) -> bool:
+    return bool(re.fullmatch("[0-9]{1,5}", text)) and 0 < int(text) < 1 << 16
