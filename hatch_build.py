@@ -15,15 +15,15 @@ FLAGS = "-std=gnu11 -O2 -shared -fPIC -pthread -fvisibility=hidden"
 # Each library's sources in NATIVE, its own flags, and what is lost without it.
 TARGETS = {
     "_compiled.abi3.so": (
-        "flightlog.c tables.c stamps.c python/module.c python/shortcut.c python/sites.c python/mpi4py.c "
-        "python/horovod.c",
+        "flightlog.c tables.c stamps.c python/module.c python/shortcut.c python/sites.c "
+        "python/mpi4py.c python/horovod.c",
         "-fno-plt",
         "the probe will be pure Python",
     ),
     "libhangwatch-mpi.so": (
-        "flightlog.c tables.c stamps.c mpi/functions.c mpi/library.c mpi/rank.c mpi/comms.c mpi/calls.c "
-        "mpi/requests.c",
-        "-fexceptions -Wl,-z,nodelete -ldl",
+        "flightlog.c tables.c stamps.c mpi/functions.c mpi/library.c mpi/rank.c mpi/comms.c "
+        "mpi/calls.c mpi/requests.c mpi/start.c mpi/imports.c mpi/objects.c mpi/unwinding.c",
+        "-fexceptions -Wl,-z,nodelete,-z,now,--as-needed",
         "MPI calls from C and Fortran will not be seen",
     ),
     # NCCL unloads a plugin with its last communicator; nodelete keeps the trace open for the next.

@@ -62,7 +62,7 @@ def variable_trials() -> list[Trial]:
         f"ranks get a PYTHONPATH without the probe; add {SITE} to it (pyxis: "
         "--container-env=PYTHONPATH), unless hangwatch is installed in the job's own Python"
     )
-    has_site = f'case ":$PYTHONPATH:" in *:{shlex.quote(SITE)}:*) ;; *) false ;; esac'
+    has_site = f'case ":$PYTHONPATH:" in *:{shlex.quote(SITE)}[/:]*) ;; *) false ;; esac'
     return [
         (f'test -n "${_VARIABLE}$OMPI_{_VARIABLE}"', Check("FAIL", "variables", dropped)),
         (has_site, Check("FAIL", "variables", replaced)),

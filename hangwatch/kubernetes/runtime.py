@@ -17,6 +17,7 @@ import sysconfig
 from pathlib import Path
 
 import hangwatch
+from hangwatch.launch.environment import EXACT_EXEC
 
 _UNUSED = shutil.ignore_patterns(
     "__pycache__", "site-packages", "test", "config-3*", "ensurepip", "idlelib", "lib2to3",
@@ -43,6 +44,7 @@ def build(folder: Path) -> None:
     shutil.copy(Path(sysconfig.get_path("scripts"), "py-spy"), folder / "bin")
     source, built = Path(__file__).with_name("wrap_entry.c"), folder / "lib/wrap_entry.so"
     subprocess.run(["cc", "-shared", "-fPIC", "-O2", "-o", built, source], check=True)
+    shutil.copy(EXACT_EXEC, folder / "lib")
     shutil.copy(sys.executable, folder / "lib/python")
     _copy_shared_libraries([Path(sys.executable), *library.rglob("*.so")], folder / "lib")
     # A copy changes the times of files, and its users cannot write new byte code.

@@ -7,6 +7,7 @@
 #include <stddef.h>
 #include <string.h>
 #include <unistd.h>
+#include <wordexp.h>
 
 #define WRAPPER "HANGWATCH_WRAPPER="
 
@@ -34,18 +35,23 @@ __attribute__((constructor)) static void wrap(int argc, char **argv, char **envi
         }
     }
     kept[used] = NULL;
-    if (!wrapper) {
+    /* It reads `exec WORD... "$@"`. A shell that ran it would drop some of the job's variables. */
+    char *arguments = wrapper ? strrchr(wrapper, ' ') : NULL;
+    if (!arguments) {
         return;
     }
-    char *words[argc + 5];
-    words[0] = "sh";
-    words[1] = "-c";
-    words[2] = wrapper;
-    words[3] = "hangwatch";
-    for (int at = 0; at <= argc; at++) {
-        words[at + 4] = argv[at];
+    wordexp_t prefix;
+    *arguments = 0;
+    int error = wordexp(wrapper, &prefix, WRDE_NOCMD);
+    *arguments = ' ';
+    if (error || prefix.we_wordc < 2) {
+        return;
     }
-    execve("/bin/sh", words, kept); /* with no shell it returns, and the job runs unwatched */
+    size_t length = prefix.we_wordc - 1;
+    char *words[length + argc + 1];
+    memcpy((void *)words, (void *)(prefix.we_wordv + 1), length * sizeof *words);
+    memcpy((void *)(words + length), (void *)argv, (argc + 1) * sizeof *words);
+    execve(words[0], words, kept); /* with no shell it returns, and the job runs unwatched */
 }
 
 /* The answer 0 has glibc unload the library, and say nothing. */

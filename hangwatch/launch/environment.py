@@ -13,6 +13,7 @@ from hangwatch.probe.settings import FORWARDED_VARIABLE, SECRET_VARIABLE, VARIAB
 
 _PACKAGE = Path(hangwatch.__file__).resolve().parent
 SITE = str(_PACKAGE / "probe" / "site")
+EXACT_EXEC = _PACKAGE / "launch" / "exact_exec.sh"
 
 
 def own_command(*arguments: str) -> list[str]:
@@ -42,7 +43,9 @@ def _as_given(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def with_probe_path(env: Mapping[str, str]) -> dict[str, str]:
-    return {**env, "PYTHONPATH": os.pathsep.join(filter(None, (SITE, env.get("PYTHONPATH"))))}
+    if not env.get("PYTHONPATH"):
+        return {**env, "PYTHONPATH": SITE + os.sep}  # the slash tells probe/imports.py so
+    return {**env, "PYTHONPATH": SITE + os.pathsep + env["PYTHONPATH"]}
 
 
 def watched(env: Mapping[str, str], settings: Settings) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Reads a launcher's command line, and puts a shim before each program where one is needed.
+"""Reads a launcher's command line, and puts a wrapper before each program where one is needed.
 
 Most jobs need none: ranks on this host inherit our environment. But a launcher's own options can
 replace PYTHONPATH, and Open MPI does not send it to other hosts.
@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from hangwatch.launch import native
-from hangwatch.launch.environment import SITE, starter_script
+from hangwatch.launch.environment import EXACT_EXEC, SITE, starter_script
 from hangwatch.probe.settings import ATTEMPT_VARIABLE
 
 _MPI_LAUNCHERS = ("mpirun", "mpiexec", "orterun", "prterun")
@@ -58,24 +58,25 @@ def program_positions(command: Sequence[str]) -> list[int]:
     return positions
 
 
-def shim(env: Mapping[str, str], starts_agent: bool, is_native: bool = False) -> list[str]:
+def wrapper(env: Mapping[str, str], starts_agent: bool, compiled: str | None = None) -> list[str]:
     """Returns a command that adds the probe to the rank's PYTHONPATH and becomes the program.
 
     It is spelt out in full, so that it does no harm on a host where hangwatch is not installed.
     """
-    script = (
-        f"site={shlex.quote(SITE)}; "
-        'case ":$PYTHONPATH:" in *":$site:"*) ;; '
-        '*) export PYTHONPATH="$site${PYTHONPATH:+:$PYTHONPATH}" ;; esac; '
+    site = shlex.quote(SITE)
+    lines = [line.strip() for line in EXACT_EXEC.read_text().splitlines()]
+    lines = [line for line in lines if line and not line.startswith("#")]
+    lines.append(
+        f'case ":$PYTHONPATH:" in *:{site}[/:]*) ;; '
+        f'*) hangwatch_export PYTHONPATH={site}"${{PYTHONPATH:+:}}${{PYTHONPATH:-/}}" ;; esac'
     )
     if ATTEMPT_VARIABLE in env:
-        script += f"export {ATTEMPT_VARIABLE}={shlex.quote(env[ATTEMPT_VARIABLE])}; "
+        lines.append(f"hangwatch_export {ATTEMPT_VARIABLE}={shlex.quote(env[ATTEMPT_VARIABLE])}")
     if starts_agent:
-        script += f"{starter_script()}; "
-    script += f'{native.preload_script()}; exec "$@"' if is_native else 'exec "$@"'
-    # dash drops the variables that hold bash's exported functions, such as `module`.
-    shell = "/bin/bash" if any(name.startswith("BASH_FUNC_") for name in env) else "/bin/sh"
-    return [shell, "-c", script, "hangwatch"]
+        lines.append(starter_script())
+    if compiled:
+        lines.append(native.preload_script(compiled))
+    return ["/bin/sh", "-c", "\n".join([*lines, 'hangwatch_exec "$@"']), "hangwatch"]
 
 
 def _srun_positions(command: Sequence[str]) -> list[int]:
@@ -84,7 +85,7 @@ def _srun_positions(command: Sequence[str]) -> list[int]:
         if not word.startswith("-") and shutil.which(word):
             before = command[at - 1]
             is_value = re.fullmatch(r"-\w|--[\w-]+", before) and before not in _SRUN_FLAGS.split()
-            return [] if is_value or not native.calls_mpi([word]) else [at]
+            return [] if is_value or not native.mpi_program([word]) else [at]
     return []
 
 
@@ -94,7 +95,7 @@ def adapted(command: Sequence[str], env: Mapping[str, str], many_hosts: bool = F
     if os.path.basename(command[0]) == "srun":
         positions = _srun_positions(command)
     for at, end in reversed(list(pairwise([*positions, len(command)]))):
-        is_native = native.calls_mpi(command[at:end])
-        if is_native or many_hosts or any("PYTHONPATH" in w for w in command[: positions[-1]]):
-            words[at:at] = shim(env, many_hosts, is_native)
+        compiled = native.mpi_program(command[at:end])
+        if compiled or many_hosts or any("PYTHONPATH" in w for w in command[: positions[-1]]):
+            words[at:at] = wrapper(env, many_hosts, compiled)
     return words

@@ -20,6 +20,7 @@ __all__ = ["marks"]  # hangwatch.step() looks for it in sys.modules
 def _start() -> None:
     if FORWARDED_ATTEMPT_VARIABLE in os.environ:
         os.environ.setdefault(ATTEMPT_VARIABLE, os.environ[FORWARDED_ATTEMPT_VARIABLE])
+    imports.keep_current_folder()
     faults.start()
     variables.install()
     settings = Settings.decode(os.environ.get(VARIABLE) or os.environ[FORWARDED_VARIABLE])

@@ -120,8 +120,35 @@ class _ApiFinder(_Finder):
         return PathFinder.find_spec(name, [os.path.dirname(package)])
 
 
+class _CurrentFolderFinder(_Finder):
+    """Finds what a job that had no PYTHONPATH gets from `PYTHONPATH=src:$PYTHONPATH`.
+
+    Unwatched, that leaves an empty entry, which means the current folder. Our entry has taken its
+    place. A more careful script gives us the same text, so the folder is searched last.
+    """
+
+    def __init__(self) -> None:
+        self._folder = os.getcwd()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        from importlib.machinery import PathFinder
+
+        return None if path is not None else PathFinder.find_spec(name, [self._folder])
+
+
 def provide_api() -> None:
     sys.meta_path.append(_ApiFinder())
+
+
+def keep_current_folder() -> None:
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    if len(entries) == 1:
+        return
+    site = os.path.join(os.path.dirname(__file__), "site")
+    ours = [entry for entry in entries if os.path.realpath(entry) == site]
+    took_the_empty_entry = any(entry.endswith(os.sep) for entry in ours)
+    if took_the_empty_entry and len(ours) < len(entries) and not sys.flags.ignore_environment:
+        sys.meta_path.append(_CurrentFolderFinder())
 
 
 def install() -> None:

@@ -10,9 +10,12 @@ LIBRARIES = {"torch": "Open MPI 4", "openmpi5": "Open MPI 5", "mpich": "MPICH"}
 
 
 def build(folder, environment, source, *flags):
-    """Returns the program or, with -shared, the library."""
-    own = Path(python_in(environment)).with_name("mpicc")
-    compiler = own if own.exists() else program("mpicc.openmpi")
+    """Returns the program or, with -shared, the library. With no environment, it has no MPI."""
+    compiler = program("cc")
+    if environment:
+        own = Path(python_in(environment)).with_name("mpicc")
+        compiler = own if own.exists() else program("mpicc.openmpi")
+    folder.mkdir(parents=True, exist_ok=True)
     if source.endswith("F90"):
         compiler = program("mpifort.openmpi")
     built = folder / (f"lib{Path(source).stem}.so" if "-shared" in flags else Path(source).stem)

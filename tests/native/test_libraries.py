@@ -1,12 +1,10 @@
 """Python ranks whose compiled libraries call MPI."""
 
-import subprocess
-
 import pytest
 
 from tests.frameworks.running import assert_unharmed
-from tests.harness import blamed, mpirun, program
-from tests.native.building import LIBRARIES, PROGRAMS, build
+from tests.harness import blamed, mpirun
+from tests.native.building import LIBRARIES, build
 
 MIXED = """
     import ctypes, os, sys, threading, time
@@ -44,7 +42,6 @@ MIXED = """
 
 def mixed(jobs, mpi, trouble, *flags):
     folder = jobs.folder / "envs/horovod/lib"  # whose name does not make the library Horovod's
-    folder.mkdir(parents=True, exist_ok=True)
     library = build(folder, mpi, "solver.c", "-shared", *flags)
     return *mpirun(3, mpi), jobs.script(MIXED), library, trouble
 
@@ -76,13 +73,12 @@ def test_a_tool_of_the_users_keeps_working(jobs, how):
     tool = build(jobs.folder, "torch", "tool.c", "-shared")
     launcher, *rest = mixed(jobs, "torch", "none", *[tool] * (how == "linked"))
     preload = ["-x", f"LD_PRELOAD={tool}"] * (how == "preloaded")
-    assert_unharmed(jobs, launcher, *preload, *rest)
+    assert assert_unharmed(jobs, launcher, *preload, *rest)["operations"] > 0
     assert "the tool saw" in jobs.started[-1].stdout
 
 
 def test_stubs_beside_a_real_mpi_keep_their_own_calls(jobs):
-    stubs = jobs.folder / "libstubs.so"
-    subprocess.run([program("cc"), "-shared", "-fPIC", "-o", stubs, PROGRAMS / "serial.c"])
+    stubs = build(jobs.folder, None, "serial.c", "-shared")
     source = f"""
         import ctypes, os
         stubs = ctypes.CDLL("{stubs}", os.RTLD_NOW)

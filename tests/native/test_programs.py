@@ -72,7 +72,7 @@ def test_only_a_compiled_mpi_program_gets_the_shim(jobs):
     program = str(build(jobs.folder, "mpich", "solver.c"))
 
     def is_preloaded(*command):
-        return "LD_PRELOAD" in " ".join(adapted(command, {}))
+        return "libhangwatch-mpi" in " ".join(adapted(command, {}))
 
     assert is_preloaded("mpirun", "-n", "2", "env", program)
     assert is_preloaded("srun", "-n", "2", "--mpi=pmix", program)
@@ -80,6 +80,7 @@ def test_only_a_compiled_mpi_program_gets_the_shim(jobs):
     assert not is_preloaded("srun", "--job-name", program, "hostname")
     assert not is_preloaded("mpirun", "-n", "2", python_in("mpich"), "driver.py", program)
     assert not is_preloaded("mpirun", "hostname")
+    assert not is_preloaded("mpirun", "sh", "-c", "true", program)  # its children would inherit it
     library, thin = build(jobs.folder, "mpich", "solver.c", "-shared"), jobs.folder / "thin"
     subprocess.run(["cc", library, "-o", thin], check=True)  # it leaves all of MPI to the library
     assert is_preloaded("mpirun", str(thin))

@@ -145,7 +145,7 @@ class FlightLog:
                 name=self.string(name)[0],
                 members=self.string(members)[0],
                 seq=seq,
-                exact=not inexact and members != 0,
+                exact=not inexact and members != 0 and not self.has(layout.PARTIAL),
                 channels=tuple(channels.get(key, ())),
                 timeout=max(0, timeout_ms) / 1000,
             )

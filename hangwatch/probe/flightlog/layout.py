@@ -48,6 +48,7 @@ CONNECTED = 8  # to processes of another MPI world
 LAUNCHING = 16  # it has handed the job to a cluster, and is no rank itself
 KNOWN = 32  # it has begun to import a framework that the probe follows
 THREADED = 64  # it has no Python, and any of its threads may call MPI
+PARTIAL = 128  # some of its MPI calls are known to go unseen, so no count proves anything
 
 # Threads: Python's ident, the kernel's id, and a role.
 THREADS = HEADER_WORDS

@@ -26,10 +26,9 @@ def _prepare(pid: int) -> None:
     log.words[layout.AT_RANK], log.words[layout.AT_SIZE] = seat.rank, seat.size
     log.note(layout.NOTE_IDENTITY, seat.world, "")
     log.note(layout.NOTE_FACTS, "probe", "compiled")
-    print(f"export HANGWATCH_NATIVE_LOG={shlex.quote(log.path)}")
-    print(
-        "export HANGWATCH_NATIVE_ANCESTOR=" + shlex.quote(f"{settings.run_id} joined {name} {seat}")
-    )
+    ancestor = f"{settings.run_id} joined {name} {seat}"
+    print(f"hangwatch_export HANGWATCH_NATIVE_LOG={shlex.quote(log.path)}")
+    print(f"hangwatch_export HANGWATCH_NATIVE_ANCESTOR={shlex.quote(ancestor)}")
 
 
 if __name__ == "__main__":

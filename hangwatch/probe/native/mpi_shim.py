@@ -1,7 +1,8 @@
 """Puts the library in mpi/ between MPI and the C, C++ and Fortran that call it.
 
-In a Python rank it is loaded before any MPI is, so that later libraries bind to it. That needs no
-LD_PRELOAD, which would reach every process of the job and could keep one from starting.
+In a Python rank it is loaded before any MPI is, and globally, so that each later library tells it
+of its arrival. That needs no LD_PRELOAD, which would reach every process of the job and could keep
+one from starting.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ LAUNCHERS = ("openmpi", "hydra", "slurm")
 
 
 def follow(log_path: str) -> bool:
-    """Says whether calls will be recorded. They are not if MPI or a PMPI tool was loaded first."""
+    """Says whether calls will be recorded. They are not if MPI was loaded first."""
     if not compiled.module:
         return False
     try:

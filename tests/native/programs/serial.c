@@ -2,3 +2,9 @@
 int MPI_Barrier(int comm) { return comm + 1; }
 
 int use_stubs(void) { return MPI_Barrier(41); }
+
+int MPI_Allreduce(const void *from, int *to) {
+    (void)from;
+    *to = 42;
+    return 0;
+}

@@ -3,6 +3,12 @@
 
 #include <string.h>
 
+/* The fields of MPICH's handles, which its binary interface fixes. */
+#define MPICH_STORAGE 0xc0000000U
+#define MPICH_CLASS 0x3c000000U
+#define MPICH_COMM 0x04000000U
+#define MPICH_PREDEFINED_TYPE 0x4c000000U
+
 bool pass_on(struct call *call) {
     arg *a = call->args;
     call->result =
@@ -15,10 +21,18 @@ int number(const struct call *call, int at) {
     return call->symbol->error == NONE ? (int)(intptr_t)call->args[at] : *(int *)call->args[at];
 }
 
+/* Asking MPI about a bad handle would run an error handler that the job's own call does not. */
 int comm_handle(const struct call *call, int at) {
     if (at == NONE || (mpi.is_open_mpi && !call->args[at]))
         return mpi.no_comm;
-    return call->symbol->error == NONE ? mpi.Comm_c2f(call->args[at]) : number(call, at);
+    int handle = call->symbol->error == NONE ? mpi.Comm_c2f(call->args[at]) : number(call, at);
+    unsigned bits = handle;
+    bool is_valid;
+    if (mpi.is_open_mpi)
+        is_valid = handle >= 0 && (call->symbol->error == NONE || mpi.Comm_f2c(handle));
+    else
+        is_valid = (bits & MPICH_CLASS) == MPICH_COMM && bits & MPICH_STORAGE;
+    return is_valid ? handle : mpi.no_comm;
 }
 
 intptr_t handle_at(const struct call *call, int at, int index, bool is_pointer) {
@@ -27,15 +41,27 @@ intptr_t handle_at(const struct call *call, int at, int index, bool is_pointer) 
     return ((int *)call->args[at])[index];
 }
 
+/* MPICH's Type_size ends the job on a bad handle, even where the job's own call would return an
+ * error, and there is no asking whether a handle is good. A predefined type's holds its size. */
+static int size_of_type(const struct call *call, int at) {
+    if (!mpi.is_open_mpi) {
+        unsigned handle = number(call, at);
+        bool is_predefined = (handle & (MPICH_STORAGE | MPICH_CLASS)) == MPICH_PREDEFINED_TYPE;
+        return is_predefined ? (int)(handle >> 8U & 0xffU) : ANY;
+    }
+    int size = ANY;
+    arg type = call->symbol->error == NONE ? call->args[at] : mpi.Type_f2c(number(call, at));
+    if (type && (intptr_t)type != mpi.no_type) /* which is all that Open MPI refuses */
+        mpi.Type_size(type, &size);
+    return size;
+}
+
 static int64_t bytes_of(const struct call *call) {
-    int at = call->function->count, size = 0;
-    if (at == NONE || number(call, at) <= 0 || !call->args[at + 1])
+    int at = call->function->count;
+    if (at == NONE || number(call, at) <= 0)
         return ANY;
-    bool is_c = call->symbol->error == NONE;
-    int type = is_c ? mpi.Type_c2f(call->args[at + 1]) : number(call, at + 1);
-    if (type == mpi.no_type || mpi.Type_size(mpi.Type_f2c(type), &size) || size < 0)
-        return ANY;
-    return (int64_t)size * number(call, at);
+    int size = size_of_type(call, at + 1);
+    return size < 0 ? ANY : (int64_t)size * number(call, at);
 }
 
 static int64_t string_of(word *kept, const char *name, const char *kind, bool is_async,

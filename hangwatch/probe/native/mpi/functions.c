@@ -1,5 +1,4 @@
-/* The functions that are stood in for. All are in MPI 3, so every library has them: a program that
- * asks whether a later one exists must not find ours. */
+/* The functions that are stood in for. */
 #include "shim.h"
 
 /* clang-format off */
@@ -142,11 +141,18 @@
 #define VALUE_NOTHING NULL
 #define PLAIN(...) __VA_ARGS__
 
-#define STAND_IN(name, Name, error, parameters, values) \
-    EXPORTED int name parameters { \
-        static const struct symbol symbol = {#name, &function_##Name, error}; \
-        return dispatch(&symbol, (arg[MOST_ARGS]){PLAIN values}, __builtin_return_address(0)); \
+#define ROUTE(name, at, parameters, values) \
+    static int route##at##_##name parameters { \
+        return dispatch(&of_##name[at], (arg[MOST_ARGS]){PLAIN values}, \
+                        __builtin_return_address(0)); \
     }
+#define STAND_IN(name, Name, error, parameters, values) \
+    static struct symbol of_##name[ROUTES]; \
+    ROUTE(name, 0, parameters, values) \
+    ROUTE(name, 1, parameters, values) \
+    static struct symbol of_##name[ROUTES] = { \
+        {#name, &function_##Name, error, .stand_in = route0_##name}, \
+        {#name, &function_##Name, error, .stand_in = route1_##name}};
 /* Open MPI's Fortran goes round its C functions, so Fortran's three spellings are stood in for. */
 #define DEFINE(Name, name, n, error, parameters, values, ...) \
     static struct function function_##Name = {__VA_ARGS__, 0, 0, 0}; \
@@ -158,8 +164,9 @@
     DEFINE(Name, name, n, n, (LIST##n(PARAMETER), arg z), (LIST##n(VALUE), z), __VA_ARGS__)
 #define UNUSUAL(Name, name, n, error, m, ...) \
     DEFINE(Name, name, n, error, (LIST##m(PARAMETER)), (LIST##m(VALUE)), __VA_ARGS__)
-#define C_NAME(Name, ...) "MPI_" #Name,
+#define NAMES(Name, name, ...) \
+    of_MPI_##Name, of_mpi_##name##_, of_mpi_##name##_f08_, of_mpi_##name##_f08ts_,
 
 FUNCTIONS(USUAL) /* NOLINT(bugprone-macro-parentheses) */
 UNUSUAL_FUNCTIONS(UNUSUAL)
-const char *const c_names[] = {FUNCTIONS(C_NAME) UNUSUAL_FUNCTIONS(C_NAME) NULL};
+struct symbol *const symbols[] = {FUNCTIONS(NAMES) UNUSUAL_FUNCTIONS(NAMES) NULL};

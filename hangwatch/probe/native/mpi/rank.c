@@ -16,47 +16,22 @@ enum { MPI_THREAD_MULTIPLE = 3 };
 
 word *_Atomic flight;
 bool has_python;
-static char ignored[1024];
 
 static void stop(void) { flight = NULL; }
 
-static void open_log(const char *path) {
-    int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+bool open_log(const char *path) {
+    int file = open(path, O_RDWR | O_CLOEXEC);
     if (file < 0)
-        return;
+        return false;
     word *found = mmap(NULL, FILE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     bool is_whole = found != MAP_FAILED && lseek(file, 0, SEEK_END) == FILE_BYTES;
     close(file);
     if (is_whole && found[AT_PID] == getpid() && !pthread_atfork(NULL, NULL, stop))
         flight = found;
-}
-
-/* The probe calls this. Calls from a library with one of these words in its path are not ours. */
-EXPORTED bool hangwatch_follow(const char *log, const char *words) {
-    has_python = true;
-    (void)snprintf(ignored, sizeof ignored, "%s", words);
-    open_log(log);
-    return flight && is_first_in_line();
-}
-
-void open_own_log(void) {
-    if (!has_python)
-        open_log(getenv("HANGWATCH_NATIVE_LOG"));
+    return flight;
 }
 
 bool is_on(void) { return flight && !((uint64_t)flight[AT_FLAGS] & (unsigned)BLIND); }
-
-bool is_ignored(const char *library) {
-    /* Python itself is the caller of what mpi4py jumps to at the exit. */
-    if (has_python && (!*library || strstr(library, "/libpython")))
-        return true;
-    char words[sizeof ignored], *rest = memcpy(words, ignored, sizeof words);
-    for (const char *each; (each = strtok_r(rest, " ", &rest));) {
-        if (strstr(library, each))
-            return true;
-    }
-    return false;
-}
 
 /* Adds a thread to the table, unless it is there. `ident` is 0 for another than the caller. */
 static void note_thread(int64_t ident, int64_t tid, int role) {
@@ -99,9 +74,7 @@ static void note_exit(int status, void *unused) {
 static void publish(void) {
     if (has_python || flight[AT_MAGIC])
         return;
-    const char *ancestor = getenv("HANGWATCH_NATIVE_ANCESTOR");
-    if (ancestor) /* so that a Python which it starts is not taken for the rank */
-        setenv("HANGWATCH_ANCESTOR", ancestor, true);
+    claim_descendants();
     on_exit(note_exit, NULL);
     put(&flight[AT_MAIN_THREAD], (int64_t)pthread_self());
     put(&flight[AT_MOVED], log_now());

@@ -1,5 +1,8 @@
 /* Records the MPI calls of C, C++ and Fortran, by standing in for MPI's own functions.
  *
+ * It exports none of their names, so the loader binds everything as it would without us. Only
+ * then does imports.c point the calls that were bound to MPI at the stand-ins of functions.c.
+ *
  * It is compiled with no mpi.h. Every argument of those functions is an int or a pointer, and each
  * takes one register or stack slot, so all are passed on as they came, whatever the library. */
 #pragma once
@@ -10,7 +13,7 @@
 #define EXPORTED __attribute__((visibility("default")))
 
 typedef void *arg;
-enum { MOST_ARGS = 13, NONE = -1 };
+enum { MOST_ARGS = 13, NONE = -1, ROUTES = 2 };
 typedef int target(arg, arg, arg, arg, arg, arg, arg, arg, arg, arg, arg, arg, arg);
 
 struct call;
@@ -25,11 +28,15 @@ struct function {
     word blocking, async, external; /* its strings in the log, once they are there */
 };
 
-/* One of a function's names, in C or in Fortran. */
+/* One of a function's names, in C or in Fortran, and one place to which the loader has bound it.
+ * Each name has ROUTES of these, since one library may be bound to MPI and another to a tool. */
 struct symbol {
     const char *name;
     struct function *function;
     int error; /* Fortran's argument for the outcome, or NONE in C */
+    void *stand_in;
+    target *_Atomic next;
+    _Atomic bool was_called;
 };
 
 struct call {
@@ -44,10 +51,10 @@ struct call {
 /* library.c: the MPI library that the process uses. */
 extern struct mpi {
     bool is_open_mpi;
-    int world, self, no_comm, no_type, nobody; /* as Fortran has them */
-    intptr_t no_request;                       /* as C has it */
+    int world, self, no_comm, nobody; /* as Fortran has them */
+    intptr_t no_request, no_type;     /* as C has them */
     int (*Initialized)(int *), (*Finalized)(int *), (*Query_thread)(int *);
-    int (*Comm_c2f)(arg), (*Type_c2f)(arg);
+    int (*Comm_c2f)(arg);
     arg (*Comm_f2c)(int), (*Type_f2c)(int);
     int (*Comm_rank)(arg, int *), (*Comm_size)(arg, int *), (*Comm_test_inter)(arg, int *);
     int (*Comm_group)(arg, arg *), (*Group_free)(arg *), (*Type_size)(arg, int *);
@@ -56,19 +63,33 @@ extern struct mpi {
     arg (*File_f2c)(int), (*Request_f2c)(int); /* MPI may be built with no files */
     struct stamper stamper;
 } mpi;
-int dispatch(const struct symbol *symbol, arg *args, void *caller);
-/* Says whether every call comes here first. Half of a job's calls would give wrong counts. */
-bool is_first_in_line(void);
+/* Takes the library that has this address for the process's MPI. */
+void use_mpi_at(const void *address);
+/* Sets up a thread's variables, which before glibc 2.35 takes the loader's lock the first time. */
+void prepare_dispatch(void);
+int dispatch(struct symbol *symbol, arg *args, void *caller);
 
-/* functions.c. A NULL ends it. */
-extern const char *const c_names[];
+/* functions.c: the routes of each name. A NULL ends it. */
+extern struct symbol *const symbols[];
+
+/* imports.c */
+/* Rebinds the imports of what has been loaded since the last call. */
+void rebind_imports(void);
+bool is_mpi_loaded(void);
+/* Rises when a library is unloaded, after which an address may stand for other code. */
+extern _Atomic uint64_t unloads;
+
+/* start.c */
+/* Says whether a library's calls are MPI's own business or an adapter's. */
+bool is_ignored(const char *library);
+/* Keeps a Python that the program starts from now on from being taken for the rank. */
+void claim_descendants(void);
 
 /* rank.c: the flight log, or NULL while nothing is to be recorded. */
 extern word *_Atomic flight;
 extern bool has_python;
-void open_own_log(void);
+bool open_log(const char *path);
 bool is_on(void);
-bool is_ignored(const char *library);
 /* Says whether MPI is running, and numbers the ranks as the log does. */
 bool is_ready(void);
 handler init, finalize, abort_job;
