@@ -11,15 +11,17 @@ from hangwatch.agent.flightlog.diversions import diversions_in
 from hangwatch.agent.flightlog.nccl import NcclReader
 from hangwatch.agent.flightlog.progress import ThreadProgress
 from hangwatch.agent.flightlog.reader import FlightLog, Ring, number
+from hangwatch.agent.helpers import Helper
 from hangwatch.agent.sampler import NO_RANKS, RankRoles, Sampler, ThreadRoles
+from hangwatch.agent.servers import Server
 from hangwatch.agent.stacks import children, faulthandler_output
 from hangwatch.agent.stacks.inferred_calls import inferred_operation
 from hangwatch.agent.stacks.sources import Sources
 from hangwatch.agent.stacks.taker import StackTaker
-from hangwatch.agent.system import cgroups, proc
+from hangwatch.agent.system import cgroups, proc, signals
 from hangwatch.agent.system.death import DeathWatch
 from hangwatch.diagnosis import activity, locate
-from hangwatch.model.operation import Operation
+from hangwatch.model.operation import SEQUENCED, Operation
 from hangwatch.model.profile import Profile
 from hangwatch.model.ranges import MAX_RANKS
 from hangwatch.model.rank import COMPILE, Activity, RankState, Rendezvous, UnusedParameters
@@ -29,6 +31,7 @@ from hangwatch.probe.adapters.unfollowed import UNSEEN
 from hangwatch.probe.flightlog import layout
 from hangwatch.probe.frameworks import is_in, known
 from hangwatch.probe.launchers import Seat
+from hangwatch.probe.settings import VARIABLE
 
 # A rank that is moving is reported briefly. Diagnosis waits at least this long before it looks.
 QUIET_S = 0.4
@@ -77,6 +80,8 @@ class RankAgent:
         self._quiet_since = self._sampled_at = self._stack_changed_at = self._found_at
         self._spell: activity.Spell | None = None
         self._sampler = Sampler(pid)
+        self._server = Server(pid)
+        self._helper = Helper(pid, self.environment.get(VARIABLE))
         self._stacks_seen: tuple[Dump, tuple[int, ...]] | None = None  # for the next sample
         self._threads = ThreadProgress(pid, self.log) if self.log else None
         self._talked_at = 0.0
@@ -150,8 +155,18 @@ class RankAgent:
         if status and state.quiet_for >= QUIET_S:
             main = self.main_tid
             self.roles = self._thread_roles(state, main, busy_threads)
-            self._look_closer(state, status, now, ThreadRoles(self.roles, other_ranks, main))
+            has_operations = any(operation.kind in SEQUENCED for operation in state.pending)
+            roles = ThreadRoles(self.roles, other_ranks, main, self._handlers(), has_operations)
+            self._look_closer(state, status, now, roles)
         return state
+
+    def _handlers(self) -> signals.Handlers:
+        if self.log is None:
+            return signals.Handlers()
+        own, libraries = (
+            self.log.words[at] for at in (layout.AT_OWN_SIGNALS, layout.AT_LIBRARY_SIGNALS)
+        )
+        return signals.Handlers(signals.in_mask(own), signals.in_mask(libraries))
 
     def _read_log(
         self, log: FlightLog, state: RankState, now: float, in_full: bool, recent: int
@@ -183,6 +198,7 @@ class RankAgent:
         state.phase = log.phase(words[layout.AT_PHASE])
         state.module = log.string(words[layout.AT_MODULE])[0]
         state.section_timeout = words[layout.AT_SECTION_TIMEOUT] / 1e9
+        state.group_timeout = max(0, words[layout.AT_GROUP_TIMEOUT]) / 1000
         if self._counters:
             state.progress = self._counters.progress(now, ring.operations)
             state.loop = self._counters.loop
@@ -289,6 +305,8 @@ class RankAgent:
             sample = self._sampler.take(now, roles, closely)
             sample.probed, sample.nbytes = state.probed, state.progress.nbytes
             sample.talked_at, sample.compiles = self._talked_at, state.phase == COMPILE
+            sample.awaits_request = self._server.awaits_request(state, sample)
+            sample.is_helper = self._helper.is_unneeded(state)
             was_woken = last is not None and self.stacks.disturbed_at > last.at
             sample.disturbed = was_woken or self.stacks.is_tracing
             if self._stacks_seen:

@@ -1,13 +1,12 @@
 """Reads a quiet rank, its threads and its helpers from /proc. It judges nothing."""
 
-import signal
 from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 from cachetools.func import ttl_cache
 
-from hangwatch.agent.system import mappings, proc, sockets
+from hangwatch.agent.system import mappings, proc, signals, sockets
 from hangwatch.agent.system.blockers import blocker_of
 from hangwatch.agent.system.network import network_bytes
 from hangwatch.agent.system.wakers import wakers_of
@@ -18,8 +17,11 @@ from hangwatch.probe.frameworks import known
 # Past these a rank is never found to be surely idle.
 _MOST_PROCESSES = 128
 _MOST_THREADS = 1024
-_SERVICE_NAMES = (*known("group_threads"), *known("service_names"))
-_SERVICE_LIBRARIES = known("service_libraries")
+_GROUP_WORKERS = known("group_workers")
+_GROUP_THREADS = known("group_threads")
+_SERVICE_NAMES = known("service_names")
+_DRIVERS = known("drivers")
+_SERVICE_LIBRARIES = (*known("service_libraries"), *_DRIVERS)
 _TIMER_LIBRARIES = known("timer_libraries")
 _tcp_traffic = ttl_cache(ttl=0.4)(sockets.tcp_traffic)  # one read serves all of a host's ranks
 
@@ -33,6 +35,8 @@ class ThreadRoles(NamedTuple):
     roles: dict[int, Role]  # with the main thread's
     other_ranks: RankRoles = NO_RANKS
     main: int = 0  # the thread that trains; by default the process's first
+    handlers: signals.Handlers = signals.Handlers()
+    has_operations: bool = False  # collectives that it has recorded are unfinished
 
 
 class Sampler:
@@ -41,6 +45,7 @@ class Sampler:
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._last: dict[int, ThreadSample] = {}  # of each thread, when it was last looked at
+        self._services: set[int] = set()  # threads that a library has started for itself
 
     @cached_property
     def _launchers(self) -> set[int]:
@@ -94,19 +99,32 @@ class Sampler:
                 return
             process = sample.processes.get(pid) or ProcessSample(works_for_rank=False)
             sample.processes[pid] = process
-            process.is_whole, process.has_alarm = True, proc.handles(pid, signal.SIGALRM)
+            process.is_whole = True
+            self._add_handlers(pid, process, roles.handlers)
+            is_recorded = roles.has_operations
+            if pid != self._pid:
+                is_recorded = "calling" in roles.other_ranks.get(pid, {}).values()
             for tid in tids:
                 role = roles.other_ranks.get(pid, {}).get(tid, "other")
                 thread = process.threads.get(tid) or _thread(pid, tid, role)
                 process.threads[tid] = thread
-                self._look_at(pid, tid, thread)
+                self._look_at(pid, tid, thread, is_recorded)
                 queue += [other for other in thread.wakers or () if other not in queue]
 
-    def _look_at(self, pid: int, tid: int, thread: ThreadSample) -> None:
-        last = self._last.get(tid)
-        if last and (last.role, thread.role) == ("service", "other"):
+    def _add_handlers(self, pid: int, process: ProcessSample, handlers: signals.Handlers) -> None:
+        # A forked child has the rank's handlers, and any other program has its own.
+        if pid != self._pid and proc.command(pid) != proc.command(self._pid):
+            handlers = signals.Handlers()
+        awaited = signals.awaited(pid, handlers)
+        process.awaits_signal = bool(awaited - signals.ENDING)
+        process.awaits_end = bool(awaited & signals.ENDING)
+
+    def _look_at(self, pid: int, tid: int, thread: ThreadSample, is_recorded: bool) -> None:
+        is_native = thread.role == "other" and tid != pid
+        if is_native and tid in self._services:
             thread.role = "service"
             return
+        last = self._last.get(tid)
         # A thread that has not woken is where it was, but a pipe or a semaphore may change hands.
         is_private = last and last.blocker and last.blocker.kind == "lock" and last.wakers == ()
         if last and is_private and last.wakes == thread.wakes:
@@ -114,25 +132,49 @@ class Sampler:
             return
         self._last[tid] = thread
         on = thread.blocker = thread.blocker or blocker_of(pid, tid)
-        is_native = thread.role == "other" and tid != pid
-        if is_native and _is_service(pid, tid):
+        # A framework's memory map takes milliseconds to read, and a loader has many workers.
+        is_in_doubt = is_native or (on.kind == "lock" and not on.timed)
+        libraries = mappings.libraries_of(pid, tid) if is_in_doubt else set()
+        if is_native and _is_a_librarys_own(pid, tid, libraries):
+            self._services.add(tid)
             thread.role = "service"
-        elif is_native and on.kind == "lock" and on.timed and _is_in(pid, tid, _TIMER_LIBRARIES):
-            thread.role = "service"
-            del self._last[tid]  # for now: it may be a pool's, and have work next time
+        elif any(name.startswith(_DRIVERS) for name in libraries):
+            pass  # A kernel's end may wake it, and that is out of sight.
+        elif is_native and _is_at_rest(pid, tid, on, libraries, is_recorded):
+            thread.role = "service"  # for now: it may have work next time
         elif on.needs_another and (wakers := wakers_of(pid, tid, on, self._launchers)) is not None:
             thread.wakers = tuple(sorted(wakers))
 
 
-def _is_service(pid: int, tid: int) -> bool:
-    name = proc.read_short(f"/proc/{pid}/task/{tid}/comm")
-    return name.startswith(_SERVICE_NAMES) or _is_in(pid, tid, _SERVICE_LIBRARIES)
+def _name(pid: int, tid: int) -> str:
+    return proc.read_short(f"/proc/{pid}/task/{tid}/comm")
 
 
-def _is_in(pid: int, tid: int, libraries: tuple[str, ...]) -> bool:
+def _is_a_librarys_own(pid: int, tid: int, libraries: set[str]) -> bool:
+    """Tells a library's thread from one of the job's that has called it, such as autograd's."""
+    if _name(pid, tid).startswith(_SERVICE_NAMES):
+        return True
+    is_inside = _is_in(libraries, _SERVICE_LIBRARIES)
+    return is_inside and mappings.starter_of(pid, tid).startswith(_SERVICE_LIBRARIES)
+
+
+def _is_at_rest(pid: int, tid: int, on: Blocker, libraries: set[str], is_recorded: bool) -> bool:
+    """Tells whether a native thread has, at this moment, nothing in hand for the job."""
+    has_deadline = on.kind == "lock" and on.timed
+    name = _name(pid, tid)
+    if name.startswith(_GROUP_WORKERS):
+        # It waits with the group's timeout only in an operation. If the flight log has none, the
+        # group is not of the job's ranks, and the peer is out of sight.
+        is_idle = on.kind == "lock" and not on.timed
+        return is_idle or is_recorded
+    if name.startswith(_GROUP_THREADS) or _is_in(libraries, _SERVICE_LIBRARIES):
+        return True
+    return has_deadline and _is_in(libraries, _TIMER_LIBRARIES)
+
+
+def _is_in(found: set[str], libraries: tuple[str, ...]) -> bool:
     """Tells whether a thread waits in one of them, and not in Python code that it has called."""
-    names = mappings.libraries_of(pid, tid)
-    return any(n.startswith(libraries) for n in names) and not any("python" in n for n in names)
+    return any(n.startswith(libraries) for n in found) and not any("python" in n for n in found)
 
 
 def _process(pid: int) -> ProcessSample | None:

@@ -33,6 +33,7 @@ class Spell(Record):
     went_on: float
     activity: Activity = field(default_factory=lambda: Activity(Blocker("unknown"), may_wake=True))
     last: Sample | None = None
+    unneeded_at: float | None = None  # when it was last an idle server or helper
     dump: Dump | None = None
     trail: tuple[int, ...] = ()
     places: frozenset[int] = frozenset()  # hashes of the stacks seen, and of their functions alone
@@ -80,6 +81,12 @@ def advance(spell: Spell, sample: Sample) -> Spell:
         if not sample.disturbed:
             spell.parked = 0 if idleness.may_wake(before, sample, spell.dump) else spell.parked + 1
     activity.may_wake, activity.polls = spell.parked < _PARKED_WINDOWS, spell.naps >= _POLLS
+    activity.awaits_end = sample.processes[sample.pid].awaits_end
+    # No request can end a closed wait, so a server's worker that is in one is stuck.
+    if sample.is_helper or (sample.awaits_request and activity.may_wake):
+        spell.unneeded_at = sample.at
+    if spell.unneeded_at is not None:
+        activity.needed_for = sample.at - spell.unneeded_at
     activity.idle_for = max(0.0, sample.at - spell.worked)
     activity.frozen_for = max(0.0, sample.at - spell.changed)
     activity.stayed_for = max(0.0, sample.at - spell.went_on)

@@ -37,6 +37,15 @@ class Case:
         return {rank: state for rank, state in self.heard.items() if state.life != "gone"}
 
     @cached_property
+    def group_timeout(self) -> float:
+        return max((state.group_timeout for state in self.ranks.values()), default=0.0)
+
+    @cached_property
+    def is_anyone_needed(self) -> bool:
+        """Whether a rank waits for others in the midst of its program, and not at its end."""
+        return any(not self.ranks[rank].has_left for rank in self.waits)
+
+    @cached_property
     def has_stalled_rank(self) -> bool:
         living = self.living.values()
         suspended = len(living) > 1 and all(state.life == "stopped" for state in living)

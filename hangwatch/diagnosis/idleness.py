@@ -41,7 +41,7 @@ def _any_may_wake(
             continue
         seen.add(pid)
         process = now.processes.get(pid)
-        if process is None or not process.is_whole or process.has_alarm:
+        if process is None or not process.is_whole or process.awaits_signal:
             return True
         for tid, thread in process.threads.items():
             if _counts(thread, stacks.get(tid), stacks.get(pid)):

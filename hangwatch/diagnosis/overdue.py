@@ -1,17 +1,41 @@
 """Applies the table of timeouts, or the user's own limit, to a rank. Proofs need neither."""
 
+from math import inf
+
 from hangwatch.diagnosis.case import Case
 from hangwatch.diagnosis.timeouts import TIMEOUTS, Limit
 from hangwatch.model.operation import Operation
-from hangwatch.model.rank import RankState
+from hangwatch.model.rank import Activity, RankState
 
 # Healthy links are faster than this, so a large message gets time in proportion.
 _SLOWEST_BYTES_PER_S = 10e6
 _BUSY_NETWORK_BYTES_PER_S = 1e6
+_BEFORE_TIMEOUT_S = 30.0  # to take stacks while the ranks live
 
 
 def seconds(case: Case, limit: Limit) -> float:
-    return limit.given(case.evidence.learned)
+    return max(limit.given(case.evidence.learned), _allowed(case, limit))
+
+
+def _allowed(case: Case, limit: Limit) -> float:
+    """Returns how long the job has said that it may wait, if that has a bearing on this limit."""
+    return case.group_timeout - _BEFORE_TIMEOUT_S if limit.is_open else 0.0
+
+
+def needed_for(state: RankState) -> float:
+    """Returns the seconds since a server or helper was last meant to be idle."""
+    activity = state.activity
+    if activity is None or activity.needed_for is None or state.section_timeout:
+        return inf
+    return activity.needed_for
+
+
+def is_closed(case: Case, activity: Activity) -> bool:
+    """Tells whether all that could end a rank's wait is in sight, and stuck too.
+
+    To be told to end is no way on for a rank that the others need.
+    """
+    return not activity.may_wake and (case.is_anyone_needed or not activity.awaits_end)
 
 
 def fixed_limit(case: Case, state: RankState | None = None) -> float | None:
@@ -40,11 +64,14 @@ def is_idle(case: Case, state: RankState) -> bool:
 
 def is_surely_idle(case: Case, state: RankState) -> bool:
     activity = state.activity
-    return activity is not None and is_idle(case, state) and not activity.may_wake
+    return activity is not None and is_idle(case, state) and is_closed(case, activity)
 
 
 def is_overdue(case: Case, state: RankState, awaited: bool) -> bool:
-    quiet, activity = case.quiet(state), state.activity
+    activity = state.activity
+    # A stall still explains whom the others wait for, even if that is a server.
+    needed = inf if case.is_stall and awaited else needed_for(state)
+    quiet = min(case.quiet(state), needed)
     if activity is not None and activity.talks:
         # Its other threads may be all that the job needs of it, as in a server.
         if not awaited and not (case.is_stall and is_idle(case, state)):
@@ -54,13 +81,15 @@ def is_overdue(case: Case, state: RankState, awaited: bool) -> bool:
         return quiet >= fixed
     if activity is None:
         return False
-    idle = TIMEOUTS.unsure if activity.may_wake and state.life != "stopped" else TIMEOUTS.idle
-    if case.awake(activity.idle_for) >= max(seconds(case, idle), case.evidence.timeout or 0):
+    is_sure = is_closed(case, activity) or state.life == "stopped"
+    idle = TIMEOUTS.idle if is_sure else TIMEOUTS.unsure
+    idle_for = min(case.awake(activity.idle_for), needed)
+    if idle_for >= max(seconds(case, idle), case.evidence.timeout or 0):
         return True
     if not awaited and not (state.probed and state.has_progressed):
         return False
     spinning = TIMEOUTS.spinning if awaited else TIMEOUTS.spinning_alone
-    if case.awake(activity.frozen_for) >= seconds(case, spinning):
+    if min(case.awake(activity.frozen_for), needed) >= seconds(case, spinning):
         return True
     return awaited and quiet >= seconds(case, TIMEOUTS.working)
 
@@ -69,7 +98,7 @@ def is_frozen(case: Case, state: RankState, limit: Limit, extra: float = 0.0) ->
     """Tells whether a rank that spins while it waits has shown no other sign of work so long."""
     if (fixed := fixed_limit(case, state)) is not None:
         return case.quiet(state) >= fixed
-    longest = min(seconds(case, limit) + extra, limit.cap)
+    longest = max(min(seconds(case, limit) + extra, limit.cap), _allowed(case, limit))
     return state.activity is not None and case.awake(state.activity.frozen_for) >= longest
 
 

@@ -19,6 +19,7 @@ class Limit(NamedTuple):
     cap: float  # or pauses that each grow a little would raise it without end
     reason: str
     learns: tuple[str, ...] = ()  # the fields of LearnedPauses that raise it, besides `step`
+    is_open: bool = False  # something out of sight may end the wait, so the job's own timeout holds
 
     def given(self, learned: LearnedPauses) -> float:
         """Returns the seconds for a job that has shown these steps and pauses."""
@@ -56,27 +57,28 @@ class Timeouts(NamedTuple):
     )  # fmt: skip
     unsure: Limit = Limit(
         "A rank is idle, but something could end its wait", 300, 1800,
-        "Retries, servers and pollers do take minutes.", ("idle", "asleep"),
+        "Retries, servers and pollers do take minutes.", ("idle", "asleep"), is_open=True,
     )  # fmt: skip
     spinning: Limit = Limit(
         "A rank uses CPU, with no data moving, no memory growing and nothing new on its stack",
-        300, 1800, "Preprocessing and compiling look just the same.", ("busy",),
+        300, 1800, "Preprocessing and compiling look just the same.", ("busy",), is_open=True,
     )  # fmt: skip
     spinning_alone: Limit = Limit(
         "The same, and no rank is seen to wait for it", 1800, 7200,
-        "It may be one long computation.", ("busy",),
+        "It may be one long computation.", ("busy",), is_open=True,
     )  # fmt: skip
     working: Limit = Limit(
         "A rank moves data while others wait", 3600, 14400,
-        "No checkpoint should take longer.", ("busy",),
+        "No checkpoint should take longer.", ("busy",), is_open=True,
     )  # fmt: skip
     transit: Limit = Limit(
         "Every rank is in the operation", 300, 1800,
         "NCCL takes minutes to connect a large job, and a kernel may be long.", ("operation",),
+        is_open=True,
     )  # fmt: skip
     unseen: Limit = Limit(
         "Ranks wait for a peer that hangwatch cannot see or name", 600, 1800,
-        "Nothing shows whether that peer is at work.", ("busy",),
+        "Nothing shows whether that peer is at work.", ("busy",), is_open=True,
     )  # fmt: skip
     connected: Limit = Limit(
         "Ranks wait for another MPI world, such as spawned workers", 3600, 14400,
@@ -88,7 +90,7 @@ class Timeouts(NamedTuple):
     )  # fmt: skip
     missing_host: Limit = Limit(
         "The same, on several hosts", 120, 120,
-        "A node may still be booting, or pulling an image.",
+        "A node may still be booting, or pulling an image.", is_open=True,
     )  # fmt: skip
     silent_host: Limit = Limit(
         "A host is not heard from, and the job stopped with it", 10, 10,

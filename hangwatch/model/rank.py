@@ -43,6 +43,8 @@ class Activity(Record):
     frozen_for: float = 0.0  # since data moved, memory grew, or the stack was somewhere new
     stayed_for: float = 0.0  # the same, counting only a new function of the user's, and no new line
     may_wake: bool = False  # False: no thread, child, socket or timer could end its wait
+    awaits_end: bool = False  # but the user's handler of a signal such as SIGTERM could
+    needed_for: float | None = None  # since it was last an idle server or helper, if it has been
     polls: bool = False  # its main thread keeps waking from sleeps, and does no work
     talks: bool = False  # a thread beside the main one keeps communicating
     ticking: tuple[int, ...] = ()  # threads that wake by the clock, and do no work
@@ -151,6 +153,7 @@ class RankState(Record):
     dropped_item: Failure | None = None  # why a queue between processes last lost what was put
     failed_task: Failure | None = None  # the last that an executor gave to a future
     unused_parameters: UnusedParameters | None = None
+    group_timeout: float = 0.0  # the longest that the job has set on a process group
     is_steady: bool = False  # it keeps making steps, so its agent will look less often
     is_saving: bool = False  # it or a child is writing what may be a checkpoint
 

@@ -39,7 +39,8 @@ class ProcessSample(Record):
     memory: int = 0
     threads: dict[int, ThreadSample] = {}
     is_whole: bool = False  # every thread was looked at
-    has_alarm: bool = False  # it handles SIGALRM, which can end any wait
+    awaits_signal: bool = False  # the user's handler of one could end any wait
+    awaits_end: bool = False  # the same, for the signals that ask a job to end
     works_for_rank: bool = True  # False: it could end a wait, but its work is its own
 
 
@@ -52,6 +53,8 @@ class Sample(Record):
     probed: bool = True
     disturbed: bool = False  # hangwatch woke the rank itself since the last one, for its stacks
     compiles: bool = False
+    awaits_request: bool = False  # it is a server, or works for one, and no client waits
+    is_helper: bool = False  # nobody waits for it, and the rest of the command goes on
     talked_at: float = 0.0  # when a thread beside the main one last communicated
     nbytes: int = 0  # that the rank's operations have carried
     dump: Dump | None = None  # stacks, if there are new ones

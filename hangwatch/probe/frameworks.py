@@ -24,10 +24,13 @@ COLUMNS = {
     "on_demand": "those of them whose threads wake only when the job gives them something",
     "displays": "those of them whose threads only draw, so that nothing ever waits for one",
     "group_threads": "the beginnings of the kernel's names for a process group's threads",
+    "group_workers": "the same, for those of them that carry out its operations",
     "service_names": "the same, for its other native threads that never work for the job",
     "service_libraries": "the beginnings of the names of shared libraries that have only such",
+    "drivers": "the same, for a GPU's driver, in which any wait may end when a kernel does",
     "timer_libraries": "the same, for those that wait on a lock with a timeout only to tune or log",
     "device_threads": "the same, for the threads that run a GPU's part of the backward pass",
+    "signals": "the signals that its service libraries handle for themselves",
     "spinners": "paths of shared libraries with a thread that uses CPU even on a stuck rank",
     "standard_layers": "modules whose layers say less than the user's class around them",
     "communication": "paths in which a thread waits for other ranks",
@@ -61,6 +64,7 @@ FRAMEWORKS = {
         libraries=("libmpi.", "libmpi_", "libmpich.", "libmpich_"),
         calls_mpi=("/mpi4py/MPI.",),
         service_libraries=("libmpi", "libopen-", "libpmix", "libucs", "libfabric", "libpsm"),
+        signals=("SIGUSR1", "SIGHUP"),  # MPICH's, and that of UCX below any MPI
         communication=("/mpi4py/",),
         peer_gone=("MPI_ERR_PROC_",),
     ),
@@ -76,6 +80,7 @@ FRAMEWORKS = {
         calls_mpi=("/libtorch.", "/libtorch_cpu.", "/libtorch_cuda", "/libtorch_hip."),
         service_threads=("torch._inductor.compile_worker", "torch.utils.data._utils.pin_memory"),
         group_threads=("pt_gloo", "gloo_", "pt_nccl"),
+        group_workers=("pt_gloo_runloop",),
         device_threads=("pt_autograd_",),
         service_names=("pt_tcpstore", "jemalloc"),
         standard_layers=("torch.nn.modules.",),
@@ -145,7 +150,9 @@ FRAMEWORKS = {
     "logging": Framework(service_threads=("logging",), on_demand=("logging",)),
     **{name: Framework(service_threads=(name,)) for name in _LOGGERS},
     "cuda": Framework(
-        service_names=("cuda", "NCCL"), service_libraries=("libcuda.", "libnccl", "libibverbs")
+        service_names=("cuda", "NCCL"),
+        service_libraries=("libcuda.", "libnccl", "libibverbs"),
+        drivers=("libcuda.", "libamdhip64", "libhsa-runtime", "libze_"),
     ),
     "lightning": Framework(
         dict.fromkeys(("lightning.pytorch", "lightning.fabric"), _LIGHTNING),

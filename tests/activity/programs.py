@@ -111,10 +111,18 @@ UNSURE = {
         del sys.modules["__main__"].__file__  # or the worker would run this script too
         multiprocessing.get_context("spawn").Pool(1).apply(time.sleep, (600,))
         """,
-    "opens a named pipe that a sleeping child may open": """
+    "opens a named pipe": "os.mkfifo('shards'); open('shards')",
+    "reads a named pipe that only it has open": """
         os.mkfifo("shards")
-        subprocess.Popen(["sleep", "600"])
-        open("shards")
+        os.read(os.open("shards", os.O_RDWR), 1)
+        """,
+    "reads a terminal": "os.read(os.openpty()[1], 1)",
+    "writes more to its launcher than that reads": "sys.stdout.write('x' * 1000000)",
+    "handles SIGUSR1": "signal.signal(signal.SIGUSR1, print); forever()",
+    "takes a signal without a handler": "signal.sigwait([signal.SIGUSR2])",
+    "waits for a child that handles SIGHUP": """
+        (child := fork.Process(target=lambda: forever(signal.signal(signal.SIGHUP, print)))).start()
+        child.join()
         """,
     "wants a lock that a sleeping process has": """
         subprocess.Popen(["flock", "lock", "sh", "-c", "echo; sleep 600"], stdout=-1).stdout.read(1)
@@ -123,6 +131,11 @@ UNSURE = {
 }
 SURELY_IDLE = {
     "waits on a queue": "queue.Queue().get()",
+    "handles the signals that any library may": """
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGPIPE, signal.SIGWINCH):
+            signal.signal(number, print)
+        forever()
+        """,
     "reads its own pipe": "os.read(os.pipe()[0], 1)",
     "waits on a queue, beside a child that sleeps": """
         subprocess.Popen(["sleep", "600"])

@@ -30,17 +30,6 @@ ALONE = {
         "lock",
         "cache.lock held by pid",
     ),
-    "a named pipe": (
-        """
-        os.mkfifo("shards")
-        def load():
-            open("shards")
-        load()
-        """,
-        "load",
-        "the pipe shards",
-    ),
-    "standard input": ("def ask():\n    input()\nask()", "ask", "standard input"),
     "a child that is not Python": (
         """
         def unpack():
@@ -103,8 +92,24 @@ ALONE = {
     ),
 }
 
-# The same, where some thread might yet end the wait. These are stalls for minutes.
+# The same, where something might yet end the wait. These are stalls for minutes.
 UNSURE = {
+    "a named pipe": (
+        """
+        os.mkfifo("shards")
+        def load():
+            open("shards")
+        load()
+        """,
+        "load",
+        "the pipe shards",
+    ),
+    "standard input": ("def ask():\n    input()\nask()", "ask", "standard input"),
+    "its own handler of SIGTERM": (
+        "signal.signal(signal.SIGTERM, lambda *_: sys.exit())\nforever()",
+        "forever",
+        "waiting in Event.wait",
+    ),
     "a thread, beside one that only ticks": (
         """
         def tick():
@@ -171,6 +176,19 @@ TOGETHER = {
         """,
         ("rank-stopped", "halt", None),
     ),
+    "with the handlers of MPI, of a library, and its own of SIGTERM": (
+        """
+        from mpi4py import MPI
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        requeue = "signal.signal(signal.SIGUSR2, lambda *_: None)"
+        exec(compile(requeue, "/site-packages/lightning/signals.py", "exec"))
+        MPI.COMM_WORLD.Barrier()
+        if MPI.COMM_WORLD.rank:
+            forever()
+        MPI.COMM_WORLD.Barrier()
+        """,
+        ("rank-blocked", "forever", None),
+    ),
     "in an exit handler": (
         """
         import atexit
@@ -212,7 +230,7 @@ def test_the_verdict_names_what_the_rank_waits_on(started, name):
 
 
 @pytest.mark.parametrize("name", UNSURE)
-def test_a_wait_that_a_thread_might_end_is_explained_and_is_no_incident(started, name):
+def test_a_wait_that_something_might_end_is_explained_and_is_no_incident(started, name):
     _, function, mentions = UNSURE[name]
     stall = started[name].stall()
     assert blamed(stall) == ("rank-blocked", [0], {function})

@@ -11,6 +11,7 @@ from cachetools.func import ttl_cache
 from hangwatch.agent.system import proc, syscalls
 
 _STACK_BYTES = 2048  # the frames of the C library's wait, and the first of its caller
+_WHOLE_STACK_BYTES = 1 << 18
 _SHARED = re.compile(r" rw.s \w+ (\S+) (\d+) ")  # device and inode
 _C_LIBRARY = ("libc.", "libc-", "libpthread", "ld-")
 
@@ -70,7 +71,18 @@ def caller_of(pid: int, call: syscalls.Syscall) -> str:
     return next((name for name in names if not name.startswith(_C_LIBRARY)), "")
 
 
-def _libraries(pid: int, call: syscalls.Syscall) -> list[str]:
-    data = proc.memory(pid, call.stack, _STACK_BYTES)
-    words = dict.fromkeys(word for (word,) in struct.iter_unpack("Q", data[: len(data) // 8 * 8]))
-    return [found.name for word in words if (found := at(pid, word)) and found.is_code]
+def starter_of(pid: int, tid: int) -> str:
+    """Returns the name of the outermost file on a blocked thread's stack, but for the runtime's."""
+    call = syscalls.current(pid, tid)
+    stack = at(pid, call.stack)
+    if stack is None or stack.end - call.stack > _WHOLE_STACK_BYTES:
+        return ""
+    names = reversed(_libraries(pid, call, stack.end - call.stack))
+    return next((name for name in names if not name.startswith((*_C_LIBRARY, "libstdc++"))), "")
+
+
+def _libraries(pid: int, call: syscalls.Syscall, nbytes: int = _STACK_BYTES) -> list[str]:
+    data = proc.memory(pid, call.stack, nbytes)
+    words = [word for (word,) in struct.iter_unpack("Q", data[: len(data) // 8 * 8])]
+    names = {word: found.name for word in set(words) if (found := at(pid, word)) and found.is_code}
+    return [names[word] for word in words if word in names]

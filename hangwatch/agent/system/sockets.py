@@ -10,27 +10,51 @@ from hangwatch.model.sample import Traffic
 _SOCK_DIAG, _BY_FAMILY, _DUMP_REQUEST = 4, 20, 0x301
 _HEADER, _ATTRIBUTE = struct.Struct("IHHII"), struct.Struct("HH")
 _CONNECTED = 1 << 1 | 1 << 8  # ESTABLISHED and CLOSE_WAIT
+_LISTENING = 1 << 10
 _INET_INFO = _UNIX_PEER = 2  # attributes
 _UNIX_SHOW_PEER = 4
 # Of tcp_info: bytes_acked, bytes_received, data_segs_in and data_segs_out.
 _COUNTS = struct.Struct("120xQQ16xII")
+_SILENCES = struct.Struct("44xI4xI72xQ")  # last_data_sent, last_data_recv and bytes_received
 
 
 def tcp_traffic() -> dict[int, Traffic]:
     """Returns the counts of every connection in our network namespace, by inode."""
     found = {}
-    for family in (socket.AF_INET, socket.AF_INET6):
-        request = struct.pack(
-            "BBBxI48x", family, socket.IPPROTO_TCP, 1 << _INET_INFO - 1, _CONNECTED
-        )
-        for message in _dump(request):
-            info = _attribute(message, 72, _INET_INFO)
-            if len(info) >= _COUNTS.size:
-                sent, received, *segments = _COUNTS.unpack_from(info)
-                found[struct.unpack_from("I", message, 68)[0]] = Traffic(
-                    received, sent, sum(segments)
-                )
+    for inode, _, info in _tcp(_CONNECTED):
+        if len(info) >= _COUNTS.size:
+            sent, received, *segments = _COUNTS.unpack_from(info)
+            found[inode] = Traffic(received, sent, sum(segments))
     return found
+
+
+def served_ports() -> tuple[dict[int, int], set[int]]:
+    """Returns the port of each socket that listens or was accepted, by inode; 0 for a Unix one.
+
+    With them come the ports on which some client has had the last word.
+    """
+    by_inode = {inode: port for inode, port, _ in _tcp(_LISTENING)}
+    listening, unanswered = set(by_inode.values()), set()
+    for inode, port, info in _tcp(_CONNECTED):
+        if port in listening and len(info) >= _COUNTS.size:
+            by_inode[inode] = port
+            since_sent, since_received, received = _SILENCES.unpack_from(info)
+            has_sent = _COUNTS.unpack_from(info)[0] > 0
+            if received and (since_received < since_sent or not has_sent):
+                unanswered.add(port)
+    for message in _dump(struct.pack("BxxxIII8x", socket.AF_UNIX, _LISTENING, 0, 0)):
+        by_inode[struct.unpack_from("I", message, 4)[0]] = 0
+    return by_inode, unanswered
+
+
+def _tcp(states: int) -> Iterator[tuple[int, int, bytes]]:
+    """Yields the inode, local port and tcp_info of each socket in those states."""
+    for family in (socket.AF_INET, socket.AF_INET6):
+        request = struct.pack("BBBxI48x", family, socket.IPPROTO_TCP, 1 << _INET_INFO - 1, states)
+        for message in _dump(request):
+            (inode,) = struct.unpack_from("I", message, 68)
+            (port,) = struct.unpack_from("!H", message, 4)
+            yield inode, port, _attribute(message, 72, _INET_INFO)
 
 
 def unix_peers() -> dict[int, int]:

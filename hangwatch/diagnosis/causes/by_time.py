@@ -92,7 +92,7 @@ def rule(case: Case) -> Verdict | None:
 
 def _has_left(case: Case, state: RankState, awaited: bool) -> bool:
     """Tells a rank that has left from one stuck on its way out, with the others in Finalize."""
-    needed = awaited and any(not case.ranks[rank].has_left for rank in case.waits)
+    needed = awaited and case.is_anyone_needed
     return state.life == "gone" or (state.has_left and needed and state.life != "stopped")
 
 
@@ -129,7 +129,7 @@ def _of_ranks(
             for state in free
             if not case.evidence.hurried
             and (limit := overdue.fixed_limit(case, state)) is not None
-            and case.quiet(state) >= limit
+            and min(case.quiet(state), overdue.needed_for(state)) >= limit
             and not state.has_left
         ]
         return stuck.explain(case, late) if late else None
@@ -155,7 +155,7 @@ def _is_overdue(case: Case, state: RankState, awaited: bool) -> bool:
         return overdue.is_overdue(case, state, awaited)
     # It is in a callback, where the agent measures nothing of its main thread but the blocker.
     now = state.activity
-    is_sure = now is not None and not now.may_wake and now.blocker.is_endless
+    is_sure = now is not None and overdue.is_closed(case, now) and now.blocker.is_endless
     return overdue.is_frozen(case, state, TIMEOUTS.idle if is_sure else TIMEOUTS.spinning)
 
 

@@ -27,7 +27,8 @@ def judge(case: Case, unseen: set[int]) -> Verdict | None:
         if late:
             limit = limit or overdue.seconds(case, TIMEOUTS.unsure)
         if many_hosts and not case.is_stall:
-            limit = max(limit or 0, TIMEOUTS.missing_host.seconds)
+            limit = limit or overdue.seconds(case, TIMEOUTS.missing_host)
+            limit = max(limit, TIMEOUTS.missing_host.seconds)
         if waited < (limit or TIMEOUTS.missing.seconds):
             return None
         call = next(iter(case.waits.values())).operation.name

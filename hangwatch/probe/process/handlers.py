@@ -1,4 +1,4 @@
-"""Records that the rank's own handler has taken a request to end.
+"""Records who has set each signal's handler, and that one has taken a request to end.
 
 A rank that saves on SIGTERM and leaves looks from outside like one that has finished.
 """
@@ -6,18 +6,22 @@ A rank that saves on SIGTERM and leaves looks from outside like one that has fin
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
+import sys
 from time import monotonic_ns
 
+from .. import code
 from ..flightlog import layout
 from ..flightlog.writer import log
 from ..wrapping import look_like, replace
-from .guard import hide_frame
+from .guard import hide_frame, safely
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import FrameType
     from typing import Any
 
 _REQUESTS = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGTERM)
+_HIGHEST = 63  # that a signed word has a bit for
 
 
 class _Noted:
@@ -38,13 +42,33 @@ def _own(handler: Any) -> Any:
     return handler.handler if type(handler) is _Noted else handler
 
 
+def _note_setter(frame: FrameType, number: int, handler: Any) -> None:
+    """Notes whether a handler is the user's or a library's, which /proc does not say."""
+    caller = frame.f_back
+    if caller and caller.f_globals.get("__name__") == "signal":
+        caller = caller.f_back
+    if not (log.on and callable(handler) and 0 < number <= _HIGHEST):
+        return
+    files = [caller.f_code.co_filename] if caller else []
+    if type(handler).__name__ in ("function", "method") and hasattr(handler, "__code__"):
+        files.append(handler.__code__.co_filename)
+    at = layout.AT_LIBRARY_SIGNALS if all(map(code.is_library, files)) else layout.AT_OWN_SIGNALS
+    # No bit is ever cleared: a library that takes a signal over may call the handler that it found.
+    log.words[at] |= 1 << number - 1
+
+
 def install() -> None:
     set_handler, get_handler = _signal.signal, _signal.getsignal
 
     def signal(*args: Any, **kwargs: Any) -> Any:
-        if len(args) == 2 and isinstance(args[0], int) and args[0] in _REQUESTS:
+        if (
+            len(args) == 2
+            and isinstance(args[0], int)
+            and args[1] is not _signal.default_int_handler
+        ):
             number, handler = args
-            if callable(handler) and handler is not _signal.default_int_handler:
+            safely(_note_setter, sys._getframe(), number, handler)
+            if number in _REQUESTS and callable(handler):
                 args = number, _Noted(int(number), handler)
         try:
             return _own(set_handler(*args, **kwargs))

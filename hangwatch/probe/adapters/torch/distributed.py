@@ -14,7 +14,7 @@ from ...flightlog.layout import NOTE_RENDEZVOUS
 from ...flightlog.sites import site_of
 from ...flightlog.writer import log
 from ...wrapping import argument, around
-from . import collectives, last_warning, monitor, recorder
+from . import collectives, last_warning, monitor, recorder, timeouts
 from .groups import Group
 
 TYPE_CHECKING = False
@@ -62,6 +62,7 @@ def _begin_init(caller: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]
         and 0 <= rank < size
         and membership.join(rank, size, "_".join(world.split()))
     )
+    timeouts.note(argument(args, kwargs, 2, "timeout", None))
     has_store = argument(args, kwargs, 5, "store", None) is not None
     _rendezvous[:] = _place(url) if _numbered_alike and backend != "mpi" and not has_store else ()
     log.note(NOTE_RENDEZVOUS, *_rendezvous)
@@ -116,6 +117,8 @@ def install(c10d: Any) -> None:
         recorder.turn_on()
         if hasattr(native, "ProcessGroupNCCL") and _NAME_THREADS not in os.environ:
             os.putenv(_NAME_THREADS, "1")
+        if not ranks and c10d.is_initialized():
+            return None  # a second world, as with a rollout server: its numbers are not our ranks
         turn = _take_turn(name, ranks, site)
         if argument(args, kwargs, 1, "group_rank", None) is None:
             _end(turn, True)
@@ -147,6 +150,7 @@ def install(c10d: Any) -> None:
 
     init, helper = c10d.init_process_group, c10d._new_process_group_helper
     collectives.install(native)
+    timeouts.install(native)
     c10d.init_process_group = around(init, _begin_init, _end_init)
     c10d._new_process_group_helper = around(helper, begin_group, end_group)
     if hasattr(c10d, "split_group"):

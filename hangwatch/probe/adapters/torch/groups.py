@@ -10,7 +10,7 @@ from ...flightlog.comms import Comm
 from ...flightlog.layout import AT_UNRECORDED, COMM_INEXACT, COMM_TIMEOUT
 from ...flightlog.writer import log
 from ..engines import in_main_thread
-from . import recorder
+from . import recorder, timeouts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -69,7 +69,9 @@ class Group:
 
     def note_timeout(self) -> None:
         """Logs for how long NCCL's watchdog lets an operation last. A program can change that."""
-        timeout = getattr(getattr(self._nccl(), "options", None), "_timeout", None)
+        nccl = self._nccl()
+        timeouts.note_backend(nccl)
+        timeout = getattr(getattr(nccl, "options", None), "_timeout", None)
         if timeout is not None:
             log.words[self.comm.at + COMM_TIMEOUT] = int(1000 * timeout.total_seconds())
 

@@ -1,0 +1,38 @@
+"""Notes the longest timeout that the job has set on a process group: how long it may wait."""
+
+from __future__ import annotations
+
+from ...flightlog.layout import AT_GROUP_TIMEOUT
+from ...flightlog.writer import log
+from ...wrapping import around
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_DEFAULT_S = {"ProcessGroupGloo": 1800, "ProcessGroupNCCL": 600}
+
+
+def note(timeout: Any) -> None:
+    if hasattr(timeout, "total_seconds"):
+        milliseconds = int(1000 * timeout.total_seconds())
+        log.words[AT_GROUP_TIMEOUT] = max(log.words[AT_GROUP_TIMEOUT], milliseconds)
+
+
+def note_backend(backend: Any) -> None:
+    """Notes a back end's timeout, unless that is PyTorch's own."""
+    timeout: Any = getattr(getattr(backend, "options", None), "_timeout", None)
+    if timeout and timeout.total_seconds() != _DEFAULT_S.get(type(backend).__name__):
+        note(timeout)
+
+
+def _made(backend: Any, _result: object, succeeded: bool) -> None:
+    if succeeded:
+        note_backend(backend)
+
+
+def install(native: Any) -> None:
+    # A job may make a back end itself, for a peer outside it, so `new_group` would miss some.
+    for name in _DEFAULT_S:
+        if cls := getattr(native, name, None):
+            cls.__init__ = around(cls.__init__, lambda _caller, args, _kwargs: args[0], _made)
