@@ -35,12 +35,12 @@ AT_INDEX = 23  # that of the last operation
 AT_CURSOR = 24  # the slot of the ring that is tried next
 AT_STRINGS_USED = 25  # in bytes
 AT_MAIN_TID = 26  # the kernel's id of the main thread, if that is not the process's first
-AT_LAUNCHED = 36  # the pid that its launcher started: its own, or that of a script around it
-AT_HANDLED_SIGNAL, AT_HANDLED_TIME = 31, 32  # the last request to end that a handler took
-AT_DISMISSED = 37  # when another process of the job set about ending this one; it writes that
+AT_LAUNCHED = 27  # the pid that its launcher started: its own, or that of a script around it
 AT_GROUP_TIMEOUT = 28  # the longest that the job has set on a process group, in ms
 AT_OWN_SIGNALS = 29  # a bit for each whose handler the user's code has set
 AT_LIBRARY_SIGNALS = 30  # and a library's
+AT_HANDLED_SIGNAL, AT_HANDLED_TIME = 31, 32  # the last request to end that a handler took
+AT_DISMISSED = 33  # when another process of the job set about ending this one; it writes that
 HEADER_WORDS = 48
 DISMISSAL_NS = 30_000_000_000  # an end that comes later than this has another reason
 
