@@ -285,7 +285,8 @@ class RankAgent:
             or cgroups.frozen_by(self.pid, status.state)
         ):
             state.life, state.stopped_by = "stopped", stopped_by
-        state.activity = self._activity(state, now, roles)
+        found = self._activity(state, now, roles)
+        state.activity = replace(found, blocker=self.sources.secrets.redact_blocker(found.blocker))
         # A rank in an operation is at a known line. Any other may be killed before we are asked.
         if not state.probed or (roles.roles[roles.main] == "user" and state.life != "exiting"):
             first = self._sampled_at < self._quiet_since

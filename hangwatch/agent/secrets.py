@@ -3,8 +3,11 @@
 import os
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from hangwatch.agent.flightlog.reader import FlightLog, number
 from hangwatch.agent.system import proc
+from hangwatch.model.stack import Blocker
 from hangwatch.probe.flightlog import layout
 from hangwatch.probe.process.variables import fingerprint
 from hangwatch.redact import redact_source, redact_text, secrets_in
@@ -25,6 +28,9 @@ class Secrets:
 
     def redact_source(self, line: str) -> str:
         return line and redact_source(line, self.values_for(line))
+
+    def redact_blocker(self, blocker: Blocker) -> Blocker:
+        return replace(blocker, target=self.redact(blocker.target))
 
     def values_for(self, text: str) -> list[str]:
         """Returns those that /proc showed, and those in this text that only the probe has seen."""

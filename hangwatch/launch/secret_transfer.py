@@ -8,11 +8,12 @@ import os
 import re
 import shlex
 import subprocess
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
+from hangwatch.deadline import try_thread
 from hangwatch.errors import UserError
 from hangwatch.launch.environment import starter_script, unwatched
 from hangwatch.launch.reach import DEEPSPEED_HOSTS
@@ -73,7 +74,7 @@ def deliver(command: Sequence[str], settings: Settings, secret: str) -> None:
 
     hosts = _hosts(command, names)
     for first in range(min(_AT_ONCE, len(hosts))):
-        threading.Thread(target=to_each, args=(hosts[first::_AT_ONCE],), daemon=True).start()
+        try_thread(partial(to_each, hosts[first::_AT_ONCE]))
 
 
 def _option(command: Sequence[str], *names: str) -> str:

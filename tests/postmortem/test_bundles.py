@@ -23,7 +23,7 @@ from hangwatch.model.run import Bundle, Incident, Run
 from hangwatch.model.verdict import Verdict
 from hangwatch.probe.process.exits import message_of
 from hangwatch.redact import redact_text
-from tests.harness import HANGWATCH, hangwatch, lacking, mpirun, program
+from tests.harness import HANGWATCH, hangwatch, lacking, mpirun, program, python_in
 from tests.postmortem.support import attach, mpi_script, need_root, pids_of, release, report
 
 RUN = Run("id", "job", ("train",), "2030-01-01T00:00:00Z")
@@ -96,6 +96,23 @@ def test_secrets_that_only_the_rank_knew_are_not_kept_or_told(jobs):
     told = everything_under(job.out) + job.stderr.partition("CRASH")[2]
     assert "planted-" not in told
     assert "imagenet-1k" in (job.out / "hook.json").read_text()
+
+
+def test_a_hang_keeps_no_secret_in_the_names_of_threads_sections_and_files(jobs):
+    source = """
+        import os, threading, hangwatch
+        key = os.environ["API_KEY"] = "planted" + "-late"
+        threading.Thread(target=threading.Event().wait, name=f"fetch {key}", daemon=True).start()
+        os.mkfifo(f"shard-{key}")
+        with hangwatch.section("fetch https://me:" + "planted" + "-in-url@store", timeout=2):
+            open("shard-planted-late")
+    """
+    job = jobs.run(python_in("python3.8"), jobs.script(source), options=["--kill-after=0"])
+    assert job.wait() == 124
+    kept = everything_under(job.out) + job.stderr
+    assert "planted-" not in kept
+    for shown in ("fetch [redacted]", "shard-[redacted]", "https://[redacted]@store"):
+        assert shown in kept
 
 
 @pytest.mark.parametrize("filler", ["x ", "x,"])

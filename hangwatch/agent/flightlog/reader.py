@@ -6,6 +6,7 @@ anything anywhere.
 
 import mmap
 import struct
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, cast, get_args
 
@@ -13,10 +14,12 @@ from hangwatch.agent.flightlog.ring import RECORD, RingCopy
 from hangwatch.model.operation import Channel, Communicator, Operation, OperationKind, OperationMode
 from hangwatch.model.stack import Frame
 from hangwatch.probe.flightlog import layout
+from hangwatch.redact import redact_text
 
 _LENGTH = struct.Struct("I")
 _KINDS, _MODES = get_args(OperationKind), get_args(OperationMode)
 _RING_END = layout.RING + layout.RECORD_WORDS * layout.RECORD_COUNT
+_redacted = lru_cache(layout.PHASE_COUNT)(redact_text)  # a section may be named after a URL
 
 
 class Ring(NamedTuple):
@@ -103,7 +106,8 @@ class FlightLog:
     def phase(self, which: int) -> str | None:
         if not 0 < which < layout.PHASE_COUNT:
             return None
-        return self.string(self.words[layout.PHASES + which * layout.PHASE_WORDS])[0] or None
+        name = self.string(self.words[layout.PHASES + which * layout.PHASE_WORDS])[0]
+        return _redacted(name) or None
 
     def phase_seconds(self, now: int) -> dict[str, float]:
         seconds = {}

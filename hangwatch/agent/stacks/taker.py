@@ -69,13 +69,13 @@ class StackTaker:
         return dump
 
     def _completed(self, thread: Thread) -> Thread:
-        redact = self._sources.secrets.redact
+        secrets = self._sources.secrets
         blocker = blocker_of(thread.pid, thread.tid) if thread.tid else None
         return replace(
             thread,
-            name=redact(thread.name),
+            name=secrets.redact(thread.name),
             frames=self._sources.annotate(depth.shortened(thread.frames)),
-            blocker=blocker and replace(blocker, target=redact(blocker.target)),
+            blocker=blocker and secrets.redact_blocker(blocker),
         )
 
     def with_native_frames(self, dump: Dump, deadline: float) -> Dump:

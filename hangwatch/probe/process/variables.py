@@ -7,6 +7,7 @@ themselves stay out of the flight log, which can outlast the job.
 from __future__ import annotations
 
 import os
+import sys
 
 from ..flightlog import layout
 from ..flightlog.writer import log
@@ -57,3 +58,5 @@ def install() -> None:
         if equals or word.startswith("-"):
             _remember(name[-64:], value if equals else following)
     replace(os, "putenv", around(os.putenv, lambda _caller, args, _kwargs: args, _after))
+    if sys.version_info < (3, 9):  # each of these keeps the function that it was made with
+        os.environ.putenv = os.environb.putenv = os.putenv
