@@ -1,7 +1,6 @@
 """The compiled probe beside the pure Python one, and the probe's C under the sanitizers."""
 
 import json
-import sys
 
 import pytest
 
@@ -73,7 +72,7 @@ def test_both_write_the_same_log_and_the_summary_says_which_ran(jobs, environmen
 @pytest.fixture(scope="module")
 def sanitized(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sanitized")
-    return sanitizers.package(folder, "_compiled.abi3.so", "libhangwatch-mpi.so")
+    return sanitizers.package(folder, sanitizers.MEMORY)
 
 
 @pytest.mark.parametrize("program", ["behaviour", "calls", "library", "horovod"])
@@ -84,11 +83,6 @@ def test_the_sanitizers_find_nothing(jobs, sanitized, program):
         "library": lambda: list(mixed(jobs, "torch", "none")),
         "horovod": lambda: [*mpirun(2, "horovod"), jobs.script(HOROVOD)],
     }[program]()
-    # Only the ranks have the sanitizers' runtime, so only they may load the sanitized code.
-    variables = sanitizers.variables() | {VARIABLE: "0"}
-    command[3:3] = "env", *(f"{name}={value}" for name, value in variables.items())
-    run = sys.executable, "-m", "hangwatch", "run", "--out", "out", "--timeout", "1h", "--"
-    job = jobs.bare(*run, *command, env={"PYTHONPATH": str(sanitized), VARIABLE: "1"})
-    found = job.assert_healthy()
+    found = sanitizers.run(jobs, sanitized, command, sanitizers.MEMORY).assert_healthy()
     assert (found["probes"], found["warnings"]) == (["compiled"], [])
     assert found["operations"] > (300 if program == "library" else 9)

@@ -28,10 +28,11 @@ def test_c_and_python_agree_on_the_layout():
     )
 
 
-def test_c_and_python_write_to_one_log(tmp_path):
+@pytest.mark.parametrize("sanitizer", [sanitizers.MEMORY, sanitizers.THREADS], ids=["memory", "threads"])
+def test_c_and_python_write_to_one_log(tmp_path, sanitizer):
     writer = tmp_path / "writer.so"
-    build = [program("cc"), *sanitizers.FLAGS, "-shared", "-fPIC", "-o", writer]
+    build = [program("cc"), *sanitizer.flags, "-shared", "-fPIC", "-o", writer]
     subprocess.run([*build, *SOURCES, PROGRAMS / "rival.c"], check=True)
     script = PROGRAMS / "two_writers.py"
     command = [sys.executable, script, writer, tmp_path / "rank.log"]
-    subprocess.run(command, env=sanitizers.variables(), check=True, timeout=PATIENCE_S)
+    subprocess.run(command, env=sanitizer.variables(), check=True, timeout=PATIENCE_S)
