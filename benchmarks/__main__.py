@@ -13,6 +13,7 @@ from benchmarks.figures import Options
 
 QUICK = (
     "call",
+    "communicators",
     "startup",
     "step",
     "agent",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from benchmarks.figures import Figure, Options
-from benchmarks.jobs import PROGRAMS, result_of, started_jobs
+from benchmarks.jobs import PROGRAMS, Rivals, result_of, started_jobs
 from hangwatch.probe.native.compiled import VARIABLE
 from tests.harness import mpirun
 
@@ -24,7 +24,21 @@ def _added(probe: str, pure: bool) -> Iterator[Figure]:
         yield Figure(f"{probe} adds to {name}", ratio, "times", at_most=most, note=note)
 
 
-def measure(_options: Options) -> Iterator[Figure]:
+def _from_outside(options: Options) -> Figure:
+    """Within one job, the wrappers can only be left out by calling in a slower way than usual."""
+    ratios, bare_times = [], []
+    for _ in range(options.share(3)):
+        with started_jobs() as jobs:
+            rivals = Rivals(jobs, *mpirun(1, "torch"), PROGRAMS / "allreduces.py")
+            for bare, watched in (rivals.turn() for _ in range(100)):
+                ratios.append(watched / bare - 1)
+                bare_times.append(bare)
+    what, note = "a watched job adds to a bare job's Allreduce", f"of {median(bare_times):.0f} ns"
+    return Figure(what, median(ratios), "times", at_most=_TARGETS["Allreduce"], note=note)
+
+
+def measure(options: Options) -> Iterator[Figure]:
+    yield _from_outside(options)
     yield from _added("the compiled probe", pure=False)
     yield from _added("pure Python", pure=True)
     with started_jobs() as jobs:

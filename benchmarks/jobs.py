@@ -1,6 +1,8 @@
 """Real jobs, started as the tests start them."""
 
 import json
+import os
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,6 +31,32 @@ def result_of(job: Job) -> Any:
     if job.process.wait(900) != 0:
         raise RuntimeError(f"the job failed:\n{job.stderr}")
     return json.loads(job.stdout.splitlines()[-1])
+
+
+class Rivals:
+    """One program as a bare job and as a watched one, which take turns on the same core.
+
+    For each line that it reads, the program does some work and prints one line of JSON. Jobs that
+    run one after the other differ by more than the probe costs, since a machine's speed drifts.
+    """
+
+    def __init__(self, jobs: Jobs, *command: object) -> None:
+        pinned = (*command[:3], "taskset", "--cpu-list", min(os.sched_getaffinity(0)), *command[3:])
+        self.bare = jobs.bare(*pinned, stdout=subprocess.PIPE)
+        self.watched = jobs.run(*pinned, stdout=subprocess.PIPE)
+
+    def turn(self) -> tuple[Any, Any]:
+        """Returns the bare job's answer and the watched one's."""
+        return _ask(self.bare), _ask(self.watched)
+
+
+def _ask(job: Job) -> Any:
+    job.process.stdin.write(b"\n")
+    job.process.stdin.flush()
+    answer = job.process.stdout.readline()
+    if not answer:
+        raise RuntimeError(f"the job failed:\n{job.stderr}")
+    return json.loads(answer)
 
 
 def cpu_seconds(process: psutil.Process) -> float:

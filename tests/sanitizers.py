@@ -24,7 +24,9 @@ class Sanitizer(NamedTuple):
 
     def variables(self):
         """Returns what a program needs to load such a library. Any finding ends it."""
-        path = subprocess.check_output([program("cc"), f"-print-file-name={self.runtime}"], text=True)
+        path = subprocess.check_output(
+            [program("cc"), f"-print-file-name={self.runtime}"], text=True
+        )
         return {"LD_PRELOAD": path.strip(), **self.options}
 
 

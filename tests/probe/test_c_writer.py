@@ -28,7 +28,9 @@ def test_c_and_python_agree_on_the_layout():
     )
 
 
-@pytest.mark.parametrize("sanitizer", [sanitizers.MEMORY, sanitizers.THREADS], ids=["memory", "threads"])
+@pytest.mark.parametrize(
+    "sanitizer", [sanitizers.MEMORY, sanitizers.THREADS], ids=["memory", "threads"]
+)
 def test_c_and_python_write_to_one_log(tmp_path, sanitizer):
     writer = tmp_path / "writer.so"
     build = [program("cc"), *sanitizer.flags, "-shared", "-fPIC", "-o", writer]

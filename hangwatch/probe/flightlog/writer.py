@@ -121,6 +121,10 @@ class FlightLog:
         self._use(private)
         self.path = ""
 
+    def turn_off(self) -> None:
+        self.on = False
+        self.flag(layout.BLIND)
+
     def swap(self, at: int, old: int, new: int) -> bool:
         """Replaces a word if it still is `old`, and says whether it did."""
         words = self.words
@@ -282,7 +286,11 @@ class _CompiledLog(FlightLog):
 
         super()._use(memory)
         first = ctypes.c_char.from_buffer(memory)
-        compiled.module.use(self, first, ctypes.addressof(first))
+        compiled.module.use(first, ctypes.addressof(first))
+
+    def turn_off(self) -> None:
+        super().turn_off()
+        compiled.module.turn_off()
 
     if compiled.module:
         begin, begin_async = compiled.module.begin, compiled.module.begin_async

@@ -50,8 +50,7 @@ def failed(error: Exception) -> None:
         log.abandon()
         raise error
     if log.on:
-        log.on = False
-        log.flag(layout.BLIND)
+        log.turn_off()
         message = f"the probe turned itself off ({_reason(error)})"
         if log.words[layout.AT_MAGIC] and log.path:  # or else no agent reads the log
             warn(message)

@@ -2,6 +2,7 @@
 #include "probe.h"
 
 word *words;
+bool is_off;
 struct names names;
 struct helpers helpers;
 struct stamper stamper;
@@ -9,15 +10,19 @@ struct stamper stamper;
 static PyObject *use(PyObject *Py_UNUSED(module), PyObject *args) {
     static PyObject *kept;
     PyObject *owner, *address;
-    if (!PyArg_ParseTuple(args, "OOO", &helpers.log, &owner, &address))
+    if (!PyArg_ParseTuple(args, "OO", &owner, &address))
         return NULL;
-    Py_INCREF(helpers.log);
     word *found = PyLong_AsVoidPtr(address);
     if (!found)
         return NULL;
     OWNED former = kept;
     kept = own(owner);
     stamper.log = words = found;
+    return own(Py_None);
+}
+
+static PyObject *turn_off(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    is_off = true;
     return own(Py_None);
 }
 
@@ -162,7 +167,8 @@ static PyObject *stamp_comm(PyObject *Py_UNUSED(module), PyObject *args) {
     (PyCFunction)(void (*)(void))(function), METH_VARARGS | METH_KEYWORDS
 
 static PyMethodDef functions[] = {
-    {"use", use, METH_VARARGS, "use(log, owner, address): writes to this memory from now on."},
+    {"use", use, METH_VARARGS, "use(owner, address): writes to this memory from now on."},
+    {"turn_off", turn_off, METH_NOARGS, "Leaves every call to its Python wrapper."},
     {"lend", lend, METH_VARARGS, "lend(site_at, note_handling, is_the_jobs)"},
     {"shortcut", new_shortcut, METH_VARARGS, "shortcut(kind, original, wrapper, numbers, objects)"},
     {"begin", WITH_KEYWORDS(begin), NULL},

@@ -78,6 +78,22 @@ static bool job_rank(PyObject *comm, int64_t rank, int64_t *found) {
     return to_number(peer, found);
 }
 
+/* Finds the id of a type's name. Hashing the type is dear, and it is mostly the last one again. */
+static bool id_of(struct shortcut *self, PyObject *dtype, int64_t *id) {
+    static PyObject *last;
+    static int64_t last_id;
+    if (dtype == last) {
+        *id = last_id;
+        return true;
+    }
+    OWNED found = look_up(self->objects[DTYPE_IDS], dtype);
+    if (!to_number(found, id))
+        return false;
+    OWNED former = last;
+    last = own(dtype), last_id = *id;
+    return true;
+}
+
 static bool measure(struct shortcut *self, PyObject *args, int64_t at,
                     struct operation *operation) {
     PyObject *buffer = at ? argument(args, NULL, at, NULL) : NULL;
@@ -85,11 +101,11 @@ static bool measure(struct shortcut *self, PyObject *args, int64_t at,
     if (!buffer)
         return true;
     if (!PyList_CheckExact(buffer) && !PyTuple_CheckExact(buffer)) {
-        OWNED nbytes = attribute(buffer, names.nbytes);
-        OWNED dtype = attribute(nbytes ? buffer : NULL, names.dtype);
-        OWNED id = look_up(self->objects[DTYPE_IDS], dtype);
-        if (id)
-            return to_number(nbytes, &operation->nbytes) && to_number(id, &operation->dtype);
+        static struct reader read_nbytes, read_dtype;
+        OWNED nbytes = read_with(&read_nbytes, buffer, names.nbytes);
+        OWNED dtype = read_with(&read_dtype, nbytes ? buffer : NULL, names.dtype);
+        if (dtype && id_of(self, dtype, &operation->dtype))
+            return to_number(nbytes, &operation->nbytes);
         if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_AttributeError))
             return false;
         PyErr_Clear();

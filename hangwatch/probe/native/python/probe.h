@@ -11,12 +11,13 @@
 
 /* The flight log. A fork or a new seat replaces it, so it is read anew after any call of Python. */
 extern word *words;
+extern bool is_off;
 
 /* The names of attributes and arguments. */
 /* clang-format off */
 #define NAMES(X) \
     X(__qualname__) X(__reduce_ex__) X(at) X(comm) X(dest) X(dtype) X(f_back) \
-    X(f_code) X(f_lasti) X(key) X(nbytes) X(on) X(parts) X(post) X(py2f) X(requests) X(root) \
+    X(f_code) X(f_lasti) X(key) X(nbytes) X(parts) X(post) X(py2f) X(requests) X(root) \
     X(shape) X(source) X(tag) X(uses) X(watcher)
 /* clang-format on */
 #define DECLARE(name) PyObject *name;
@@ -36,6 +37,22 @@ static inline PyObject *own(PyObject *object) {
 /* These pass a NULL on, so that one check serves a chain of them. A missing key sets no error. */
 static inline PyObject *attribute(PyObject *object, PyObject *name) {
     return object ? PyObject_GetAttr(object, name) : NULL;
+}
+/* Remembers how one built-in type gives an attribute. Finding that out is most of the cost. */
+struct reader {
+    PyTypeObject *type;
+    PyObject *descriptor; /* which the type owns */
+    descrgetfunc get;
+};
+PyObject *learn_to_read(struct reader *reader, PyObject *object, PyObject *name);
+static inline PyObject *read_with(struct reader *reader, PyObject *object, PyObject *name) {
+    if (!object)
+        return NULL;
+    if (Py_TYPE(object) != reader->type)
+        return learn_to_read(reader, object, name);
+    if (!reader->get)
+        return PyObject_GetAttr(object, name);
+    return reader->get(reader->descriptor, object, (PyObject *)reader->type);
 }
 static inline PyObject *look_up(PyObject *dictionary, PyObject *key) {
     return dictionary && key ? own(PyDict_GetItemWithError(dictionary, key)) : NULL;
@@ -81,11 +98,15 @@ PyObject *give_up(struct shortcut *self, PyObject *args, PyObject *kwargs);
 /* Each of these does as the Python function of its name. */
 bool site_of(PyObject *frame, int64_t *site);
 /* Returns a borrowed reference, or NULL with no error. */
-PyObject *argument(PyObject *args, PyObject *kwargs, int64_t at, PyObject *name);
+static inline PyObject *argument(PyObject *args, PyObject *kwargs, int64_t at, PyObject *name) {
+    if (at < Py_SIZE(args))
+        return PyTuple_GetItem(args, at);
+    return kwargs && name ? PyDict_GetItem(kwargs, name) : NULL;
+}
 
 /* The probe's Python functions that C calls. */
 extern struct helpers {
-    PyObject *log, *site_at, *note_handling, *is_the_jobs;
+    PyObject *site_at, *note_handling, *is_the_jobs;
 } helpers;
 
 PyObject *new_shortcut(PyObject *module, PyObject *args);

@@ -20,10 +20,19 @@ static const struct kind {
 
 static PyObject *shortcut_type, *method_type;
 
-PyObject *argument(PyObject *args, PyObject *kwargs, int64_t at, PyObject *name) {
-    if (at < PyTuple_Size(args))
-        return PyTuple_GetItem(args, at);
-    return kwargs && name ? PyDict_GetItem(kwargs, name) : NULL;
+PyObject *learn_to_read(struct reader *reader, PyObject *object, PyObject *name) {
+    PyTypeObject *type = Py_TYPE(object);
+    if (!(PyType_GetFlags(type) & Py_TPFLAGS_HEAPTYPE)) { /* so it neither changes nor is freed */
+        *reader = (struct reader){.type = type};
+        /* Before Python 3.10, PyType_GetSlot refuses such types. */
+        bool is_plain = PyType_GetSlot(type, Py_tp_getattro) == (void *)PyObject_GenericGetAttr;
+        OWNED found = is_plain ? PyObject_GetAttr((PyObject *)type, name) : NULL;
+        if (found &&
+            (Py_TYPE(found) == &PyGetSetDescr_Type || Py_TYPE(found) == &PyMemberDescr_Type))
+            *reader = (struct reader){type, found, PyType_GetSlot(Py_TYPE(found), Py_tp_descr_get)};
+        PyErr_Clear();
+    }
+    return PyObject_GetAttr(object, name);
 }
 
 /* Clears the error, unless a signal handler of the job's has raised it. */
@@ -49,8 +58,7 @@ PyObject *give_up(struct shortcut *self, PyObject *args, PyObject *kwargs) {
 }
 
 static PyObject *call(struct shortcut *self, PyObject *args, PyObject *kwargs) {
-    OWNED on = attribute(helpers.log, names.on);
-    return (on == Py_True ? self->handle : give_up)(self, args, kwargs);
+    return (is_off ? give_up : self->handle)(self, args, kwargs);
 }
 
 static PyObject *bind(PyObject *function, PyObject *instance, PyObject *Py_UNUSED(owner)) {

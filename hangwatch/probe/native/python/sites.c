@@ -28,10 +28,11 @@ static bool recall(PyObject *code, int64_t instruction, int64_t *site) {
 }
 
 static bool site_at(PyObject *frame, int64_t *site) {
-    OWNED code = attribute(frame, names.f_code);
+    static struct reader f_code, f_lasti;
+    OWNED code = read_with(&f_code, frame, names.f_code);
     if (code && recall(code, INT64_MIN, site))
         return true;
-    OWNED lasti = attribute(code ? frame : NULL, names.f_lasti);
+    OWNED lasti = read_with(&f_lasti, code ? frame : NULL, names.f_lasti);
     int64_t instruction;
     if (!to_number(lasti, &instruction))
         return false;
