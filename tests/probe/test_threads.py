@@ -24,6 +24,10 @@ for thread in threads:
 library.run_threads()
 for thread in threads:
     thread.join()
+for _ in range(20):
+    comm, request = MPI.COMM_SELF.Idup()
+    request.Wait()
+    library.meet_together(comm.py2f())
 """
 
 

@@ -26,13 +26,35 @@ static void *work(void *parent) {
     return NULL;
 }
 
-void run_threads(void) {
+static void in_threads(void *(*function)(void *), MPI_Comm *comms) {
     pthread_t threads[THREADS];
+    for (int at = 0; at < THREADS; at++)
+        pthread_create(&threads[at], NULL, function, &comms[at]);
+    for (int at = 0; at < THREADS; at++)
+        pthread_join(threads[at], NULL);
+}
+
+void run_threads(void) {
     MPI_Comm parents[THREADS];
     for (int at = 0; at < THREADS; at++)
         MPI_Comm_dup(MPI_COMM_SELF, &parents[at]);
+    in_threads(work, parents);
+}
+
+static pthread_barrier_t start;
+
+static void *exchange_once(void *comm) {
+    pthread_barrier_wait(&start);
+    exchange(*(MPI_Comm *)comm, 0);
+    return NULL;
+}
+
+/* All threads meet a communicator at once, whose entry another has had before. */
+void meet_together(int handle) {
+    MPI_Comm comms[THREADS];
     for (int at = 0; at < THREADS; at++)
-        pthread_create(&threads[at], NULL, work, &parents[at]);
-    for (int at = 0; at < THREADS; at++)
-        pthread_join(threads[at], NULL);
+        comms[at] = MPI_Comm_f2c(handle);
+    pthread_barrier_init(&start, NULL, THREADS);
+    in_threads(exchange_once, comms);
+    pthread_barrier_destroy(&start);
 }

@@ -45,6 +45,8 @@
     BOTH(X, Neighbor_alltoallv, neighbor_alltoallv, 9, 10, "rooted", NONE, NONE) \
     BOTH(X, Neighbor_alltoallw, neighbor_alltoallw, 9, 10, "rooted", NONE, NONE) \
     X(Comm_idup, comm_idup, 3, "Idup", "rooted", copy_comm_later, 0, NONE, NONE, 2) \
+    X(Comm_idup_with_info, comm_idup_with_info, 4, "Idup_with_info", "rooted", copy_comm_later, 0, \
+      NONE, NONE, 3) \
     X(Comm_dup, comm_dup, 2, "Dup", "rooted", copy_comm, 0, NONE, NONE, 1) \
     X(Comm_dup_with_info, comm_dup_with_info, 3, "Dup_with_info", "rooted", copy_comm, 0, NONE, \
       NONE, 2) \
