@@ -1,5 +1,6 @@
 """Builds the probe's C with warnings as errors and with sanitizers, and runs ranks with it."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -23,13 +24,14 @@ class Sanitizer(NamedTuple):
         ]
 
     def variables(self):
-        """Returns what a program needs to load such a library. Any finding ends it."""
+        """Returns what a program needs to load such a library."""
         path = subprocess.check_output(
             [program("cc"), f"-print-file-name={self.runtime}"], text=True
         )
         return {"LD_PRELOAD": path.strip(), **self.options}
 
 
+# Any finding ends the program.
 MEMORY = Sanitizer(
     "address,undefined",
     "libasan.so",
@@ -39,12 +41,22 @@ MEMORY = Sanitizer(
         "PYTHONMALLOC": "malloc",  # or else freed objects stay in Python's own pools, unnoticed
     },
 )
-# It cannot see the atomics of Python and MPI, so it must not judge their accesses.
-THREADS = Sanitizer(
-    "thread",
-    "libtsan.so",
-    {"TSAN_OPTIONS": "halt_on_error=1:ignore_noninstrumented_modules=1:detect_deadlocks=0"},
-)
+# Only `races_in` judges its findings.
+THREADS = Sanitizer("thread", "libtsan.so", {"TSAN_OPTIONS": "exitcode=0:detect_deadlocks=0"})
+_ACCESS = re.compile(r"(?:read|write) of size .*\n(?:.*libtsan.*\n)*(.*)", re.IGNORECASE)
+
+
+def races_in(output):
+    """Returns ThreadSanitizer's reports in which the probe's C makes both accesses.
+
+    The others are false, since it cannot see the atomics of Python and MPI. Its own option for
+    leaving out such libraries also leaves out the probe's calls of `free` and `memcpy`.
+    """
+    return [
+        report
+        for report in output.split("WARNING: ThreadSanitizer")[1:]
+        if {hatch_build.NATIVE in frame for frame in _ACCESS.findall(report)} == {True}
+    ]
 
 
 def package(folder, sanitizer):

@@ -37,4 +37,8 @@ def test_c_and_python_write_to_one_log(tmp_path, sanitizer):
     subprocess.run([*build, *SOURCES, PROGRAMS / "rival.c"], check=True)
     script = PROGRAMS / "two_writers.py"
     command = [sys.executable, script, writer, tmp_path / "rank.log"]
-    subprocess.run(command, env=sanitizer.variables(), check=True, timeout=PATIENCE_S)
+    variables = sanitizer.variables()
+    done = subprocess.run(
+        command, env=variables, capture_output=True, text=True, timeout=PATIENCE_S
+    )
+    assert (done.returncode, sanitizers.races_in(done.stderr)) == (0, []), done.stderr

@@ -24,7 +24,7 @@ for thread in threads:
 library.run_threads()
 for thread in threads:
     thread.join()
-for _ in range(20):
+for _ in range(100):
     comm, request = MPI.COMM_SELF.Idup()
     request.Wait()
     library.meet_together(comm.py2f())
@@ -37,7 +37,7 @@ def test_there_is_no_race_and_every_message_is_counted_once(jobs):
     command = *mpirun(1, "torch"), jobs.script(THREADS + SAYS_SO_AND_WAITS), library
     job = sanitizers.run(jobs, package, command, sanitizers.THREADS)
     log = log_of(job, 0)
-    assert "ThreadSanitizer" not in job.stderr
+    assert sanitizers.races_in(job.stderr) == []
     assert ring_of(log).pending == []
     comms = [comm for comm in log.communicators() if comm.channels]
     (world,) = [comm for comm in comms if comm.name == "COMM_WORLD"]

@@ -46,7 +46,8 @@ int64_t log_string(word *log, const char *text, size_t length, int64_t room) {
     for (uint32_t at = 0; at < size; at++)
         hash = (hash ^ (unsigned char)text[at]) * 16777619U; /* FNV-1a */
     _Atomic int32_t *first = &hints[hash % HINTS], *hint = first;
-    for (int32_t id; hint < first + WAYS && (id = *hint); hint++) {
+    for (; hint < first + WAYS && *hint; hint++) {
+        int32_t id = *hint;
         if (is_string(log, id, text, size))
             return id;
     }

@@ -21,7 +21,7 @@ static word *lock(word *log) {
     return log;
 }
 static void unlock(word **log) { put(&(*log)[TABLES_LOCK], false); }
-/* Holds the lock to the end of the block. */
+/* Holds the lock to the end of the block. NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define HOLD(log) __attribute__((cleanup(unlock), unused)) word *held = lock(log)
 
 int64_t log_digest(const char *text) {
