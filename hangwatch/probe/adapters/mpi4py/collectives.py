@@ -183,10 +183,10 @@ def _owned(cls: str, name: str, closes: bool = False) -> Wrap:
     call = log.call(f"{cls}.{name}", "rooted")
 
     def before(caller: FrameType, args: tuple[Any, ...], _kwargs: object) -> tuple[int, Comm, int]:
-        comm = registry.owner_of(cls, args[0])
+        token = _begin(call, caller, registry.owner_of(cls, args[0]))
         if closes:
             registry.disown(cls, args[0])
-        return _begin(call, caller, comm)
+        return token
 
     return hooks(before, _end)
 

@@ -150,6 +150,8 @@ def comm_of(comm: Any) -> Comm:
         raise LookupError
     handle = comm.py2f()
     found = by_handle.get(handle)
+    if found is not None and found.at == SPARE and tables.find_comm(handle):
+        found = None  # it had no entry that could be freed, and C has seen its successor
     if found is not None and found.is_live():
         if not stamps.is_lost(comm, found):
             return found
