@@ -6,7 +6,7 @@ import time
 
 from hangwatch.agent.system import proc, signals
 from hangwatch.agent.system.blockers import blocker_of
-from hangwatch.model.rank import WORKING_BYTES_PER_S, WORKING_CORES, RankState
+from hangwatch.model.rank import WORKING_BYTES_PER_S, WORKING_CORES, Activity, RankState
 from hangwatch.probe.launchers import solo_seat
 from hangwatch.probe.settings import VARIABLE
 
@@ -23,9 +23,12 @@ class Helper:
         self._counts: dict[int, tuple[float, int]] = {}  # CPU and bytes, at the last look
         self._looked = time.monotonic()
 
-    def is_unneeded(self, state: RankState) -> bool:
+    def is_unneeded(self, state: RankState, activity: Activity) -> bool:
         is_alone = state.world == solo_seat(self._pid).world  # or else its launcher waits for it
         if self._settings is None or not is_alone or state.progress.steps:
+            return False
+        # One that has run a model is a job beside the others, unless more work may yet reach it.
+        if state.has_progressed and not (activity.may_wake or activity.awaits_end):
             return False
         ancestors = proc.ancestors(self._pid)
         others = self._others()

@@ -307,7 +307,7 @@ class RankAgent:
             sample.probed, sample.nbytes = state.probed, state.progress.nbytes
             sample.talked_at, sample.compiles = self._talked_at, state.phase == COMPILE
             sample.awaits_request = self._server.awaits_request(state, sample)
-            sample.is_helper = self._helper.is_unneeded(state)
+            sample.is_helper = self._helper.is_unneeded(state, self._spell.activity)
             was_woken = last is not None and self.stacks.disturbed_at > last.at
             sample.disturbed = was_woken or self.stacks.is_tracing
             if self._stacks_seen:
