@@ -44,13 +44,20 @@ class Ending:
     """Ends some processes with SIGTERM and then SIGKILL, each only while none of them works."""
 
     def __init__(
-        self, find: Callable[[], set[psutil.Process]], work: Work, patience: float, now: float
+        self,
+        find: Callable[[], set[psutil.Process]],
+        work: Work,
+        asked: set[int],
+        patience: float,
+        now: float,
     ) -> None:
-        """`patience` is how long they have to be without work before the first signal."""
-        self._find, self._work, self._patience = find, work, patience
+        """`patience` is how long they have to be without work before the first signal.
+
+        `asked` has the pids that have had their SIGTERM, and is shared by all who send one.
+        """
+        self._find, self._work, self._asked, self._patience = find, work, asked, patience
         self._began, self._asked_at = now, inf
         self.killed_at = inf
-        self.has_been_asked: Callable[[int], bool] = lambda _pid: False  # by another than us
         self.signalled: dict[psutil.Process, str] = {}  # with their names
 
     @property
@@ -65,15 +72,15 @@ class Ending:
         if now - max(self.worked_at, self._asked_at) >= GRACE_S:
             self.killed_at = min(self.killed_at, now)
             self._send(left, psutil.Process.kill)
-        elif now - self.worked_at >= self._patience:
-            self._asked_at = min(self._asked_at, now)
+        elif self._asked_at == inf and now - self.worked_at >= self._patience:
+            self._asked_at = now  # what starts later is spared this, since it may be their answer
             self.ask(left)
         return False
 
     def ask(self, processes: set[psutil.Process]) -> None:
         """Sends SIGTERM to each only once, since a second would begin its handler's save again."""
-        new = processes - self.signalled.keys()
-        self._send({process for process in new if not self.has_been_asked(process.pid)}, _terminate)
+        self._send({process for process in processes if process.pid not in self._asked}, _terminate)
+        self._asked.update(process.pid for process in processes)
 
     def _send(self, to: set[psutil.Process], send: Callable[[psutil.Process], None]) -> None:
         # Oldest first, or a script would answer the end of one command by starting its next.

@@ -55,7 +55,7 @@ def test_each_signal_waits_until_no_work_has_been_done_for_its_time(start):
     process, do = start()
     do("got = []; signal.signal(signal.SIGTERM, lambda *_: got.append(1))")
     work = Told()
-    ending = Ending(lambda: {psutil.Process(process.pid)}, work, patience=3, now=0)
+    ending = Ending(lambda: {psutil.Process(process.pid)}, work, set(), patience=3, now=0)
     for now in range(100):
         work.worked_at = min(now, 97)
         ending.advance(now)
@@ -76,7 +76,7 @@ def test_each_signal_waits_until_no_work_has_been_done_for_its_time(start):
         ("train.log", 100_000, -inf),
         ("gpus.csv", 1000, -inf),
         ("events.out.tfevents.1.node", 1000, -inf),
-        ("/dev/null", 100_000, -inf),
+        ("/dev/null", 1000, -inf),
     ],
 )
 def test_writing_is_work_unless_it_is_logging_and_a_trickle_only_for_a_minute(
@@ -90,3 +90,25 @@ def test_writing_is_work_unless_it_is_logging_and_a_trickle_only_for_a_minute(
         do(f"file.write(bytes({size}))")
         work.look([process.pid], now)
     assert work.worked_at == lasts
+
+
+def test_shards_that_are_closed_again_at_once_are_work_beside_a_log(start):
+    process, do = start()
+    do("log = open('train.log', 'wb', buffering=0)")
+    work = WorkWatch("saving")
+    for now in range(20):
+        do(f"log.write(b'saved'); open('shard{now}', 'wb').write(bytes(100_000))")
+        work.look([process.pid], now)
+    assert work.worked_at == 19
+
+
+def test_what_starts_after_the_first_signal_is_not_asked_to_end(start):
+    (rank, do_rank), (saver, do_saver) = start(), start()
+    do_rank("signal.signal(signal.SIGTERM, signal.SIG_IGN)")
+    found = {psutil.Process(rank.pid)}
+    ending = Ending(lambda: found, Told(), set(), patience=0, now=0)
+    ending.advance(0)
+    found.add(psutil.Process(saver.pid))
+    ending.advance(1)
+    do_saver("pass")
+    assert [process.pid for process in ending.signalled] == [rank.pid]

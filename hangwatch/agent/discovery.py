@@ -14,6 +14,7 @@ from hangwatch.model.stack import Process
 from hangwatch.probe import code, launchers
 from hangwatch.probe.flightlog import layout
 from hangwatch.probe.launchers import Seat
+from hangwatch.probe.settings import ANCESTOR_VARIABLE
 
 _SCAN_EVERY_S = 2.0
 _TIME_TO_OPEN_A_LOG_S = 2.0
@@ -147,7 +148,12 @@ class Discovery:
 
     def _is_a_ranks_child(self, pid: int, env: dict[str, str]) -> bool:
         ancestors = proc.ancestors(pid)
-        has_launcher = bool(launchers.seats(env, pid))
+        seats = launchers.seats(env, pid)
+        # One that a shell has put in the background has no rank above it, but it was told of one.
+        told = env.get(ANCESTOR_VARIABLE, "").split(" ", 3)
+        if seats and told[0] == self._run_id and _is_alike(seats[0], told[-1]):
+            return True
+        has_launcher = bool(seats)
         return any(
             agent.log and agent.pid in ancestors and (agent.seat.size > 1 or not has_launcher)
             for agent in self._candidates()
@@ -203,6 +209,12 @@ def _is_earlier_attempt(agent: RankAgent, later: RankAgent) -> bool:
     if later.log and later.log.words[layout.AT_LAUNCHED] != agent.log.words[layout.AT_LAUNCHED]:
         return joined or agent.state().has_failed
     return joined and _claim(later) > _claim(agent)
+
+
+def _is_alike(seat: Seat, other: str) -> bool:
+    """Compares launcher and rank alone, since an orphan may be unable to work out its world."""
+    launcher = seat.world.partition(":")[0]
+    return other.startswith(f"{launcher}:") and other.endswith(f"/{seat.rank}")
 
 
 def _is_python(pid: int) -> bool:

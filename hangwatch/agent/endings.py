@@ -14,26 +14,25 @@ from hangwatch.probe.flightlog import layout
 from hangwatch.signalling import GRACE_S, Ending
 
 _SAVE_LOOK_S = 0.9
-_ASKED_LATELY_S = 3 * GRACE_S
 
 
 class Endings:
-    def __init__(self, run_id: str, on_rank: Callable[[int], None]) -> None:
-        """`on_rank` is given the pid of each process that proves to be a rank."""
+    def __init__(self, run_id: str, on_rank: Callable[[int, float], None]) -> None:
+        """`on_rank` is given each rank's pid, and when it last handled a request to end, or 0."""
         self._job, self._on_rank = JobProcesses(run_id), on_rank
         # Under `srun hangwatch run`, every process of the job inherits our own seat.
         self._own_seats = set(map(str, launchers.seats(os.environ, os.getpid())))
-        self._ranks: set[RankAgent] = set()
+        self._ranks: dict[RankAgent, float] = {}  # with that time
         self._saves: dict[RankAgent, WorkWatch] = {}
         self._endings: list[Ending] = []
         self.clearing: JobEnding | None = None
 
     def follow(self, states: dict[RankAgent, RankState], now: float) -> None:
         """Notes new ranks while their sessions can be read, and marks those that are saving."""
-        self._ranks &= states.keys()
+        self._ranks = {agent: at for agent, at in self._ranks.items() if agent in states}
         living = {agent: state for agent, state in states.items() if state.life != "gone"}
         for agent, state in living.items():
-            if agent not in self._ranks and self._is_rank(agent, state):
+            if agent in self._ranks or self._is_rank(agent, state):
                 self._add(agent)
         quiet = [agent for agent, state in living.items() if state.quiet_for >= _SAVE_LOOK_S]
         self._saves = {agent: self._saves.get(agent) or WorkWatch("saving") for agent in quiet}
@@ -48,20 +47,20 @@ class Endings:
         return state.joined or is_launched
 
     def _add(self, agent: RankAgent) -> None:
-        self._ranks.add(agent)
-        self._job.add_rank(agent.pid)
-        self._on_rank(agent.pid)
+        handled_at = agent.log.words[layout.AT_HANDLED_TIME] / 1e9 if agent.log else 0.0
+        if self._ranks.get(agent) != handled_at:
+            self._ranks[agent] = handled_at
+            self._job.add_rank(agent.pid, handled_at)
+            self._on_rank(agent.pid, handled_at)
 
     def end(self, agents: Iterable[RankAgent], patience: float, now: float) -> None:
         """Begins to end these ranks and what they have started."""
-        family, living = Family(), {a.pid: a for a in agents if a.death.check(now)}
-        for agent in living.values():
-            self._add(agent)
-            family.add(agent.pid)
-        ending = Ending(family.members, WorkWatch("rank"), patience, now)
-        since = now - _ASKED_LATELY_S
-        ending.has_been_asked = lambda pid: pid in living and _has_handled(living[pid], since)
-        self._endings.append(ending)
+        family = Family()
+        for agent in agents:
+            if agent.death.check(now):
+                self._add(agent)
+                family.add(agent.pid)
+        self._endings.append(self._job.ending(family, "rank", patience, now))
         self.advance(now)
 
     def advance(self, now: float) -> None:
@@ -76,8 +75,3 @@ class Endings:
         """Goes on ending all of the attempt, and tells whether it has gone."""
         self.clearing = self.clearing or JobEnding(self._job, now)
         return not self._endings and self.clearing.advance(now)
-
-
-def _has_handled(agent: RankAgent, since: float) -> bool:
-    """Tells whether a handler of the rank's has taken a request to end since then."""
-    return agent.log is not None and agent.log.words[layout.AT_HANDLED_TIME] / 1e9 > since

@@ -66,7 +66,7 @@ class HostAgent:
         self.on_command: Callable[[pb.Command], None] = lambda _: None
         self.is_cleared = False  # no process of the run is left here, so it may be restarted
         self.is_clearing = False  # and that may yet come about
-        self.on_rank: Callable[[int], None] = lambda _: None
+        self.on_rank: Callable[[int, float], None] = lambda *_: None
         self._endings = Endings("", self.on_rank)
         self._leave_by = float("inf")
         self._stays_for_coordinator = True
@@ -322,7 +322,7 @@ class HostAgent:
             file.write(str(os.getpid()))
         remove_leftovers(self._folder)
         self._discovery = Discovery(run_id, self._folder, self._host)
-        self._endings = Endings(run_id, lambda pid: self.on_rank(pid))
+        self._endings = Endings(run_id, lambda *rank: self.on_rank(*rank))
 
     def _end_run(self) -> None:
         if self._discovery and self._folder:

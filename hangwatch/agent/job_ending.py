@@ -1,14 +1,16 @@
 """Ends what is left of a job on one host, and says what that was."""
 
 from collections.abc import Collection
+from math import inf
 
 import psutil
 
 from hangwatch.agent.system.family import Family
-from hangwatch.agent.system.work import WorkWatch
+from hangwatch.agent.system.work import Signs, WorkWatch
 from hangwatch.signalling import GRACE_S, Ending
 
 _LAUNCHERS_TURN_S = 3.0
+_ASKED_LATELY_S = 3 * GRACE_S
 
 
 class JobProcesses:
@@ -16,10 +18,25 @@ class JobProcesses:
 
     def __init__(self, run_id: str) -> None:
         self.all, self.ranks = Family(run_id), Family()
+        self.asked: set[int] = set()  # to end, since the ending began or just before
+        self._handled: dict[int, float] = {}  # when a rank's handler last took such a request
+        self._ending_since = inf
 
-    def add_rank(self, pid: int) -> None:
+    def add_rank(self, pid: int, handled_at: float) -> None:
         self.all.add(pid)
         self.ranks.add(pid)
+        self._handled[pid] = handled_at or -inf
+        if self._is_answering(pid):
+            self.asked.add(pid)
+
+    def _is_answering(self, pid: int) -> bool:
+        return self._handled.get(pid, -inf) > self._ending_since
+
+    def ending(self, family: Family, signs: Signs, patience: float, now: float) -> Ending:
+        self._ending_since = min(self._ending_since, now - _ASKED_LATELY_S)
+        self.asked.update(filter(self._is_answering, self._handled))
+        work = WorkWatch(signs, self._is_answering)
+        return Ending(family.members, work, self.asked, patience, now)
 
 
 class JobEnding:
@@ -27,7 +44,7 @@ class JobEnding:
 
     def __init__(self, job: JobProcesses, now: float, ranks_patience: float = GRACE_S) -> None:
         self._job = job
-        self._ranks = Ending(job.ranks.members, WorkWatch("rank"), ranks_patience, now)
+        self._ranks = job.ending(job.ranks, "rank", ranks_patience, now)
         self._rest: Ending | None = None
         self._current = self._ranks
         self._named: set[psutil.Process] = set()
@@ -42,7 +59,7 @@ class JobEnding:
             # One behind a script has had no signal, and would answer its ranks' end with new ones.
             self._ranks.ask(self._job.all.launchers())
         elif is_over:
-            self._rest = self._rest or Ending(self._job.all.members, WorkWatch("any"), GRACE_S, now)
+            self._rest = self._rest or self._job.ending(self._job.all, "any", GRACE_S, now)
             self._current = self._rest
             is_over = self._rest.advance(now)
         self._name("ending what the job has left", self._current.signalled)

@@ -42,7 +42,7 @@ def agent(
     )
     host = HostAgent(target, AgentOptions(job_id, run_id, logs, guest, verdict_file, supervised))
     if supervised:
-        host.on_rank = lambda pid: control.tell_supervisor(f"{control.RANK} {pid}")
+        host.on_rank = lambda pid, at: control.tell_supervisor(f"{control.RANK} {pid} {at}")
     if guest:
         from hangwatch.launch.joined_run import StandIn
 

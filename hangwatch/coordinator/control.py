@@ -19,7 +19,7 @@ JUDGED = "judged"  # with --restart: the verdicts are saved; followed by the ran
 CLEARED = "cleared"  # the answer to AGAIN; followed by what rules out a restart, if anything
 
 # From the host's agent.
-RANK = "rank"  # followed by its pid
+RANK = "rank"  # followed by its pid, and when it last handled a request to end, or 0
 
 # From the agent of a joined run, which also says AGAIN with the number of the next attempt.
 WAITING = "waiting"  # for the leader's decision; from the coordinator, for work on other hosts

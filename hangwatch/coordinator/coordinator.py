@@ -160,9 +160,9 @@ class Coordinator:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    def _has_company(self, job: Job) -> bool:
+    def _has_company(self, *hung: Job) -> bool:
         """Tells whether the command runs other jobs too, which may be well."""
-        others = (other for other in self.jobs.all if other is not job and other.is_alive)
+        others = (other for other in self.jobs.all if other not in hung and other.is_alive)
         return any(map(self._matters, others))
 
     def _kill(self, watcher: Watcher) -> None:
@@ -188,9 +188,9 @@ class Coordinator:
         await self.incident_log.save_summary()  # which waits for the bundles
         self._tell(control.SAVED)
         for watcher in hung:
-            self._start(self._end_if_still_hung(watcher))
+            self._start(self._end_if_still_hung(watcher, [each.job for each in hung]))
 
-    async def _end_if_still_hung(self, watcher: Watcher) -> None:
+    async def _end_if_still_hung(self, watcher: Watcher, hung: list[Job]) -> None:
         """Ends a job that is in no state to act on the signal that it has just been sent."""
         job, hang = watcher.job, watcher.state.hang
         deadline = time.monotonic() + GRACE_S
@@ -201,7 +201,7 @@ class Coordinator:
             if job.restarted or hang is None or hang.has_gone_on(evidence):
                 return
             watcher.collector.end_ranks(patience=_LAST_LOOK_S)
-        if not self._has_company(job):
+        if not self._has_company(*hung):
             self._tell(control.SWEEP)
 
     def ranks_signal(self) -> str:

@@ -94,8 +94,9 @@ class State(Value, frozen=True):
     @property
     def is_hung(self) -> bool:
         """Tells whether a hang is confirmed, shows no sign of ending, and has nobody at it."""
-        is_clearing = self.hang is not None and self.hang.clear_since is not None
-        return self.phase == "hung" and not is_clearing and not self.is_spared
+        if self.hang is None or self.phase == "ending" or self.is_spared:
+            return False
+        return self.hang.clear_since is None
 
     @property
     def deadlines(self) -> list[float]:

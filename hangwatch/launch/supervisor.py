@@ -25,6 +25,7 @@ _TYPED = {Signals.SIGINT, Signals.SIGQUIT, Signals.SIGTSTP}
 _SI_KERNEL = 0x80
 
 _LOOK_S = 0.2
+_LONGEST_CENSUS_GAP_S = 30.0
 _SAVE_S = 4.0  # for a bundle, before a signal is passed on; Slurm and Kubernetes allow 30 s
 _AGENTS_TURN_S = 3 * signalling.GRACE_S  # the agent ends the ranks, unless it has died
 _UNKILLABLE_S = 2.0
@@ -52,6 +53,7 @@ class Supervisor:
         self._sweep: JobEnding | None = None
         self._last_ending: JobEnding | None = None  # which knows what it has named
         self._swept_at = 0.0
+        self._began = self._census_at = time.monotonic()
         self._finish_by, self._heard = inf, 0.0
         self._leave_by = inf  # set by a signal that has no job left to go to
 
@@ -112,12 +114,14 @@ class Supervisor:
         if self.is_running and not self._killed:
             self._killed = self._is_signalled = True
             self._begin_sweep()
+            self._processes.asked.add(self._job)
             signalling.ask_to_end(self._job)
 
     def _begin_sweep(self) -> None:
         now = time.monotonic()
         self._sweep = self._sweep or JobEnding(self._processes, now, _AGENTS_TURN_S)
         self._processes.all.members()  # before a signal makes orphans of some
+        _advance(self._sweep)  # which sees who was spinning already
 
     def clear(self, on_look: Callable[[bool], None] = lambda _: None) -> bool:
         """Ends what the job has left on this host, and tells whether all of it has gone.
@@ -144,10 +148,15 @@ class Supervisor:
 
     def _next_event(self) -> None:
         is_timed = self._is_signalled or self._status is not None
+        until_census = max(0.0, self._census_at - time.monotonic())
         with suppress(queue.Empty):
-            event = self.events.queue.get(timeout=_LOOK_S if is_timed else None)
+            event = self.events.queue.get(timeout=_LOOK_S if is_timed else until_census)
             self._on_line(event) if isinstance(event, str) else self._on_signal(event)
         now = time.monotonic()
+        if self.is_running and now >= self._census_at:
+            # Only its descent shows that a process without the run's variables is the job's.
+            self._processes.all.follow_descent()
+            self._census_at = now + min(now - self._began, _LONGEST_CENSUS_GAP_S)
         if self._held and now >= self._held[1]:
             self._release()
         if self._sweep and now - self._swept_at >= _LOOK_S:
@@ -164,7 +173,8 @@ class Supervisor:
         elif word == control.SWEEP:
             self._begin_sweep()
         elif word == control.RANK:
-            self._processes.add_rank(int(rest))
+            pid, handled_at = rest.split()
+            self._processes.add_rank(int(pid), float(handled_at))
         else:
             self.on_line(word, rest)
         self._heard = time.monotonic()
@@ -175,6 +185,8 @@ class Supervisor:
             self._reap()
             return
         reached_job = self._has_reached_job(info)
+        if number == Signals.SIGTERM:
+            self._processes.asked.add(self._job)
         if self._status is not None and self.events.signal:
             self.tell(control.ENDING)  # which calls off a restart
         if number in ENDING and self._status is not None:

@@ -20,10 +20,8 @@ from .launchers import Seat
 from .native import compiled, mpi_shim
 from .process import exits, faults, threads, variables
 from .process.guard import safely, warn
-from .settings import Settings, logs_folder
+from .settings import ANCESTOR_VARIABLE, Settings, logs_folder
 
-# What a rank's descendants learn of it: how far it got, its seat, and its flight log's name.
-_ANCESTOR = "HANGWATCH_ANCESTOR"
 _STARTED, _TRAINS, _JOINED = "started", "trains", "joined"
 
 _settings: Settings
@@ -38,7 +36,7 @@ def start(settings: Settings) -> None:
     global _settings, _seats, _ancestor
     _settings = settings
     _seats = launchers.seats(os.environ, os.getpid())
-    inherited = os.environ.get(_ANCESTOR, "").split(" ", 3)
+    inherited = os.environ.get(ANCESTOR_VARIABLE, "").split(" ", 3)
     if len(inherited) == 4 and inherited[0] == settings.run_id:
         _ancestor = inherited[1:]
     os.register_at_fork(after_in_child=_after_fork)
@@ -92,7 +90,7 @@ def _sit(new_seat: Seat, stage: str) -> None:
     log.words[layout.AT_MAGIC] = layout.MAGIC
     name = os.path.basename(log.path)[: -len(layout.LOG_SUFFIX)]
     # Not putenv: many launchers give their children a copy of os.environ.
-    os.environ[_ANCESTOR] = f"{_settings.run_id} {stage} {name} {seat}"
+    os.environ[ANCESTOR_VARIABLE] = f"{_settings.run_id} {stage} {name} {seat}"
 
 
 def take_seat(given: Seat) -> None:
@@ -105,7 +103,7 @@ def _after_fork() -> None:
     global seat, _ancestor
     if seat is not None:
         seat = None
-        _ancestor = os.environ.get(_ANCESTOR, "   ").split(" ", 3)[1:]
+        _ancestor = os.environ.get(ANCESTOR_VARIABLE, "   ").split(" ", 3)[1:]
         log.detach()
         exits.after_fork()
         faults.after_fork()

@@ -11,6 +11,8 @@ FORWARDED_VARIABLE = "OMPI_" + VARIABLE
 SECRET_VARIABLE = "OMPI_HANGWATCH_SECRET"
 ATTEMPT_VARIABLE = "HANGWATCH_ATTEMPT"  # for the job itself
 FORWARDED_ATTEMPT_VARIABLE = "OMPI_" + ATTEMPT_VARIABLE
+# What a rank's descendants learn of it: its run, how far it got, its flight log's name, its seat.
+ANCESTOR_VARIABLE = "HANGWATCH_ANCESTOR"
 AGENT_PID_FILE = "agent.pid"
 
 _SEPARATOR = "|"

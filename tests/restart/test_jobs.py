@@ -120,6 +120,23 @@ def test_a_restart_ends_nothing_that_is_not_the_jobs(jobs):
     assert left == ", ".join(f"pid {p} (sleep)" for p in sorted([pids["setsid"], pids["nohup"]]))
 
 
+def test_what_a_rank_detaches_does_not_take_its_seat_and_a_bare_worker_is_ended(jobs):
+    source = """
+        import os, time
+        os.system("nohup sleep 600 >/dev/null 2>&1 & echo $! >upload")
+        time.sleep(6)
+        1 / 0
+    """
+    rank = f"RANK=0 WORLD_SIZE=1 {sys.executable} {jobs.script(source)}"
+    script = f"[ $HANGWATCH_ATTEMPT = 1 ] && exit; env -i sleep 300 & echo $! >worker; {rank}"
+    job = jobs.run("sh", "-c", script, options=["--restart=1"])
+    assert (job.wait(), outcomes(job)) == (0, [(0, 1), (1, 0)])
+    upload, worker = (int((job.folder / name).read_text()) for name in ("upload", "worker"))
+    assert psutil.Process(upload).status() == psutil.STATUS_SLEEPING
+    assert f"ending what the job has left: pid {worker} (sleep)\n" in job.stderr
+    assert blamed(job.report()["incidents"][0])[:2] == ("exception", [0])
+
+
 SAVES_ON_SIGTERM = """
     import os, signal, sys, time, hangwatch
     asked = []

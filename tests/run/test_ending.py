@@ -13,9 +13,9 @@ from tests.harness import blamed, mpirun, python_in
 
 SAVE = """
 import hangwatch, os, signal, subprocess, sys, threading, time
-def save(*_):
+def save(parts=130):
     with open("model.pt", "wb", buffering=0) as file:
-        for _ in range(130):
+        for _ in range(parts):
             file.write(bytes(100))
             time.sleep(0.1)
 def hang():
@@ -31,7 +31,13 @@ def saved(job):
 @pytest.mark.parametrize("asks", ["--kill-after", "a signal"])
 def test_a_hung_job_may_finish_the_save_that_its_handler_begins(jobs, asks):
     source = f"""{SAVE}
-signal.signal(signal.SIGTERM, lambda *_: (print("asked", flush=True), save()))
+def gather_and_save(*_):
+    print("asked", flush=True)
+    until = time.monotonic() + 17
+    while time.monotonic() < until:
+        pass
+    save(10)
+signal.signal(signal.SIGTERM, gather_and_save)
 subprocess.Popen(["sleep", "600"], start_new_session=True)
 hang()
 """
@@ -41,7 +47,7 @@ hang()
     if not options:
         job.process.terminate()
     assert job.wait() == (124 if options else 128 + signal.SIGKILL)
-    assert (saved(job), job.stdout) == (13000, "asked\n")
+    assert (saved(job), job.stdout) == (1000, "asked\n")
     assert [process.name() for process in job.processes()] == ["sleep"]
 
 

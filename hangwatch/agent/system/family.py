@@ -31,7 +31,7 @@ class Family:
         self._heads: set[psutil.Process] = set()
         self._launchers: set[psutil.Process] = set()
         self._sessions: set[int] = set()
-        self._members: set[psutil.Process] = set()
+        self._members: dict[psutil.Process, bool] = {}  # with whether it ignored SIGHUP then
         self._is_under_nohup = False  # then all ignore SIGHUP, and that says nothing
         self.detached: set[psutil.Process] = set()  # as of the last call of `members`
 
@@ -50,10 +50,18 @@ class Family:
 
     def members(self) -> set[psutil.Process]:
         """Returns those that are alive. One that was seen stays a member when its parent dies."""
+        marked = filter(self._has_variables, psutil.pids() if self._run_id else ())
+        return self._gather(_processes(marked))
+
+    def follow_descent(self) -> None:
+        """Notes the descendants that there are now, which costs far less than `members`."""
+        self._gather(set())
+
+    def _gather(self, marked: set[psutil.Process]) -> set[psutil.Process]:
         self._heads = _living(self._heads)
         self._sessions |= {_session(head.pid) for head in self._heads} - {0}
-        seen = {p for p in _living(self._members) if _session(p.pid) in self._sessions}
-        marked = _processes(filter(self._has_variables, psutil.pids() if self._run_id else ()))
+        # It may have been seen between its fork and its `nohup`.
+        seen = {p for p in _living(self._members) if self._is_attached(p.pid, self._members[p])}
         found = self._heads | seen
         found |= {p for p in marked if self._is_attached(p.pid, self._is_under_nohup)}
         below: dict[int, int] = {}
@@ -64,9 +72,10 @@ class Family:
         for child, parent in below.items():
             if parent in pids and self._is_attached(child, _ignores_hangups(parent)):
                 pids.add(child)
-        self._members = _living(found | _processes(pids & below.keys()))
-        self.detached = _living(marked | _processes(below)) - self._members
-        return self._members
+        members = _living(found | _processes(pids & below.keys()))
+        self._members = {process: _ignores_hangups(process.pid) for process in members}
+        self.detached = _living(marked | _processes(below)) - members
+        return members
 
     def launchers(self) -> set[psutil.Process]:
         """Returns the outermost launcher above each rank, but for the job's command."""

@@ -5,7 +5,7 @@ It reads only /proc, since a look at the files themselves would block on a dead 
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from math import inf
 from typing import Literal, NamedTuple
 
@@ -19,6 +19,7 @@ from hangwatch.probe.flightlog import layout
 _LONGEST_TRICKLE_S = 60.0
 _BULK_BYTES_PER_S = 64_000
 _CHATTER_BYTES = 256  # event loops wake themselves with small writes
+_LOG_SLACK_BYTES = 8192  # the kernel counts whole pages, in blocks of a power of two
 _BUSY_SHARE = 0.5
 _BREAK_S = 10.0  # work after a pause this long is new work
 _LOG = re.compile(
@@ -34,7 +35,7 @@ _tcp_traffic = ttl_cache(ttl=0.1)(sockets.tcp_traffic)
 # What counts as work. Ranks spin and chatter while they wait, so less of theirs counts.
 Signs = Literal[
     "saving",  # writing to a file that is no log, or sending in bulk
-    "rank",  # that, or computing that was not under way at the first look, as in a handler
+    "rank",  # that, or computing, unless it was spinning already and no handler has run
     "any",  # that, any computing, or any writing but to a log
 ]
 
@@ -50,51 +51,70 @@ class _Reading(NamedTuple):
 
 
 class WorkWatch:
-    def __init__(self, signs: Signs) -> None:
-        self._signs = signs
+    def __init__(self, signs: Signs, is_answering: Callable[[int], bool] = lambda _: False) -> None:
+        """`is_answering` tells whether a rank's handler has taken the request to end."""
+        self._signs, self._is_answering = signs, is_answering
         self._readings: dict[int, _Reading] = {}
         self._spinners: set[int] = set()
-        self.looked_at = self._began = self._last_sign = -inf
-        self.worked_at = -inf
+        self._began = self._last_sign = self._last_bulk = -inf
+        self.looked_at = self.worked_at = -inf
 
     def look(self, pids: Collection[int], now: float) -> None:
+        if self.looked_at == -inf:
+            self._spinners = {pid for pid in pids if _state(pid) == "R"}
         readings = {pid: _read(pid, self._readings.get(pid)) for pid in pids}
+        seconds = now - self.looked_at
         saved, is_active = 0, False
         for pid, new in readings.items():
             if (old := self._readings.get(pid)) is None:
-                if (status := proc.stat(pid)) and status.state == "R":
-                    self._spinners.add(pid)
                 is_active |= any(new.files.values())
             else:
-                saved += _saved(old, new)
-                is_active |= self._is_active(pid, old, new, now - self.looked_at)
+                saved += _saved(old, new, seconds)
+                is_active |= self._is_active(pid, old, new, seconds)
         if saved or is_active:
-            self._note_sign(now, is_bulk=saved >= _BULK_BYTES_PER_S * (now - self.looked_at))
+            self._note_sign(now, is_bulk=saved >= _BULK_BYTES_PER_S * seconds)
         self._readings, self.looked_at = readings, now
 
     def _is_active(self, pid: int, old: _Reading, new: _Reading, seconds: float) -> bool:
-        is_busy = new.busy - old.busy >= _BUSY_SHARE * seconds
-        if self._signs != "any":
-            return self._signs == "rank" and is_busy and pid not in self._spinners
+        if new.files and any(_state(tid) == "D" for tid in proc.threads(pid)):
+            return True  # in fsync, or in close on a file server
+        # Not every file system counts what is stored on it.
         unlogged = new.written - old.written - _growth(old.logs, new.logs)
-        return is_busy or new.cpu - old.cpu >= _BUSY_SHARE * seconds or unlogged > _CHATTER_BYTES
+        if unlogged >= _BULK_BYTES_PER_S * seconds:
+            return True
+        is_busy = new.busy - old.busy >= _BUSY_SHARE * seconds
+        if self._signs == "any":
+            is_busy |= new.cpu - old.cpu >= _BUSY_SHARE * seconds
+            return is_busy or unlogged > _CHATTER_BYTES
+        was_spinning = pid in self._spinners and not self._is_answering(pid)
+        return self._signs == "rank" and is_busy and not was_spinning
 
     def _note_sign(self, now: float, is_bulk: bool) -> None:
         if now - self._last_sign > _BREAK_S:
             self._began = now
         self._last_sign = now
-        longest = TIMEOUTS.working.seconds if is_bulk else _LONGEST_TRICKLE_S
-        if now - self._began < longest:
+        if is_bulk:
+            self._last_bulk = now
+        is_fresh = now - max(self._began, self._last_bulk) < _LONGEST_TRICKLE_S
+        if is_fresh and now - self._began < TIMEOUTS.working.seconds:
             self.worked_at = now
 
 
-def _saved(old: _Reading, new: _Reading) -> int:
+def _state(task: int) -> str:
+    found = proc.stat(task)
+    return found.state if found else ""
+
+
+def _saved(old: _Reading, new: _Reading, seconds: float) -> int:
     """Returns the bytes that have gone to files other than logs, or in bulk to the network."""
-    saved = _growth(old.files, new.files)
-    if not _growth(old.logs, new.logs):  # a file may have been closed again, or be mapped
-        saved = max(saved, new.stored - old.stored)
+    stored = new.stored - old.stored  # a file may have been closed again, or be mapped
+    if logged := _growth(old.logs, new.logs):
+        stored -= 2 * logged + _LOG_SLACK_BYTES * len(new.logs)
+    saved = max(stored, _growth(old.files, new.files))
     sent = _growth(old.sent, new.sent)
-    return saved + sent * (sent >= _BULK_BYTES_PER_S)
+    if sent >= _BULK_BYTES_PER_S * seconds:
+        saved += sent
+    return saved
 
 
 def _growth(old: dict[str, int], new: dict[str, int]) -> int:
