@@ -19,7 +19,6 @@ from hangwatch.probe.flightlog import layout
 _LONGEST_TRICKLE_S = 60.0
 _BULK_BYTES_PER_S = 64_000
 _CHATTER_BYTES = 256  # event loops wake themselves with small writes
-_LOG_SLACK_BYTES = 8192  # the kernel counts whole pages, in blocks of a power of two
 _BUSY_SHARE = 0.5
 _BREAK_S = 10.0  # work after a pause this long is new work
 _LOG = re.compile(
@@ -79,13 +78,13 @@ class WorkWatch:
         if new.files and any(_state(tid) == "D" for tid in proc.threads(pid)):
             return True  # in fsync, or in close on a file server
         # Not every file system counts what is stored on it.
-        unlogged = new.written - old.written - _growth(old.logs, new.logs)
+        unlogged = _unlogged(old, new)
         if unlogged >= _BULK_BYTES_PER_S * seconds:
             return True
         is_busy = new.busy - old.busy >= _BUSY_SHARE * seconds
         if self._signs == "any":
             is_busy |= new.cpu - old.cpu >= _BUSY_SHARE * seconds
-            return is_busy or unlogged > _CHATTER_BYTES
+            return is_busy or unlogged > 0
         was_spinning = pid in self._spinners and not self._is_answering(pid)
         return self._signs == "rank" and is_busy and not was_spinning
 
@@ -108,13 +107,19 @@ def _state(task: int) -> str:
 def _saved(old: _Reading, new: _Reading, seconds: float) -> int:
     """Returns the bytes that have gone to files other than logs, or in bulk to the network."""
     stored = new.stored - old.stored  # a file may have been closed again, or be mapped
-    if logged := _growth(old.logs, new.logs):
-        stored -= 2 * logged + _LOG_SLACK_BYTES * len(new.logs)
+    if _growth(old.logs, new.logs):  # a short line is stored as whole pages, and metadata
+        stored = min(stored, _unlogged(old, new))
     saved = max(stored, _growth(old.files, new.files))
     sent = _growth(old.sent, new.sent)
     if sent >= _BULK_BYTES_PER_S * seconds:
         saved += sent
     return saved
+
+
+def _unlogged(old: _Reading, new: _Reading) -> int:
+    """Returns the bytes written to anything but logs, if they are more than chatter."""
+    written = new.written - old.written - _growth(old.logs, new.logs)
+    return written if written > _CHATTER_BYTES else 0
 
 
 def _growth(old: dict[str, int], new: dict[str, int]) -> int:
