@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from hangwatch.bundle.folder import RunFolder
 from tests.harness import Crowd, blamed, mpirun, python_in
 
 HANDLER = """
@@ -99,6 +100,9 @@ def test_a_wait_for_a_peer_outside_the_job_is_a_stall(started):
         job.await_output(f"in {function} ")
         (job.folder / "go").touch()
     job.assert_healthy()
+    (summary,) = job.out.glob("*/summary.json")
+    stall = RunFolder(summary.parent).read_summary().stalls[-1]
+    assert stall.evidence.ranks[0].group_timeout == 3600
 
 
 @pytest.mark.parametrize("name", ["waits for it", "monitors it"])
