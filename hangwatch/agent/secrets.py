@@ -43,7 +43,10 @@ class Secrets:
         return found
 
     def _read_note(self) -> None:
-        noted = self._log.note(layout.NOTE_VARIABLES) if self._log else []
+        if self._log is None:
+            return
+        from_workers = proc.read(str(self._log.path.with_suffix(layout.VARIABLES_SUFFIX)))
+        noted = [*self._log.note(layout.NOTE_VARIABLES), *from_workers.split(layout.SEPARATOR)]
         if noted != self._noted:
             self._wanted, self._noted = self._unknown(noted), noted
 

@@ -12,6 +12,12 @@ hangwatch_export() {
   hangwatch_added="$hangwatch_added ${1%%=*}=\${${1%%=*}}"
 }
 
+hangwatch_command() {
+  hangwatch_export "OMPI_COMMAND=${1##*/}"
+  shift
+  hangwatch_export "OMPI_ARGV=$*"
+}
+
 hangwatch_keep() {
   export "HANGWATCH_$((hangwatch_count += 1))=$1"
   hangwatch_kept="$hangwatch_kept \${HANGWATCH_$hangwatch_count}"

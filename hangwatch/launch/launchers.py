@@ -33,6 +33,8 @@ _SRUN_FLAGS = """
     --overcommit --overlap --oversubscribe --preserve-env --propagate --pty --quiet --spread-job
     --unbuffered --use-min-nodes --verbose
 """
+# With these the launcher itself finds or ships the program, and would do so with a wrapper instead.
+_HANDLES_PROGRAM = {"preload-binary", "s", "path"}
 
 
 def is_mpi_launcher(command: Sequence[str]) -> bool:
@@ -70,6 +72,8 @@ def wrapper(env: Mapping[str, str], starts_agent: bool, compiled: str | None = N
         f'case ":$PYTHONPATH:" in *:{site}[/:]*) ;; '
         f'*) hangwatch_export PYTHONPATH={site}"${{PYTHONPATH:+:}}${{PYTHONPATH:-/}}" ;; esac'
     )
+    # Open MPI tells a rank its own command, for MPI_INFO_ENV.
+    lines.append('[ -z "$OMPI_COMMAND" ] || hangwatch_command "$@"')
     if ATTEMPT_VARIABLE in env:
         lines.append(f"hangwatch_export {ATTEMPT_VARIABLE}={shlex.quote(env[ATTEMPT_VARIABLE])}")
     if starts_agent:
@@ -89,11 +93,23 @@ def _srun_positions(command: Sequence[str]) -> list[int]:
     return []
 
 
-def adapted(command: Sequence[str], env: Mapping[str, str], many_hosts: bool = False) -> list[str]:
-    words = list(command)
-    positions = program_positions(command) if is_mpi_launcher(command) else []
+def _wrapper_positions(command: Sequence[str], env: Mapping[str, str]) -> list[int]:
     if os.path.basename(command[0]) == "srun":
-        positions = _srun_positions(command)
+        positions, unwanted = _srun_positions(command), {"bcast"}
+        if "SLURM_BCAST" in env:
+            return []
+    elif is_mpi_launcher(command):
+        positions, unwanted = program_positions(command), _HANDLES_PROGRAM
+    else:
+        return []
+    options = (word for word in command[: max(positions, default=0)] if word.startswith("-"))
+    if any(option.lstrip("-").partition("=")[0] in unwanted for option in options):
+        return []
+    return positions
+
+
+def adapted(command: Sequence[str], env: Mapping[str, str], many_hosts: bool = False) -> list[str]:
+    words, positions = list(command), _wrapper_positions(command, env)
     for at, end in reversed(list(pairwise([*positions, len(command)]))):
         compiled = native.mpi_program(command[at:end])
         if compiled or many_hosts or any("PYTHONPATH" in w for w in command[: positions[-1]]):

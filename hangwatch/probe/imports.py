@@ -133,7 +133,9 @@ class _CurrentFolderFinder(_Finder):
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         from importlib.machinery import PathFinder
 
-        return None if path is not None else PathFinder.find_spec(name, [self._folder])
+        spec = None if path is not None else PathFinder.find_spec(name, [self._folder])
+        # Any folder would pass for a namespace package, such as the logs in wandb/.
+        return spec if spec and spec.loader else None
 
 
 def provide_api() -> None:

@@ -9,7 +9,7 @@ _compile = partial(re.compile, flags=re.IGNORECASE)
 
 _NAME = rf"{SECRET_NAME}[\w.-]{{0,40}}"
 # These have no other meaning in a sentence, as "key" and "token" have.
-_SURE_NAME = r"(?:passw(?:or)?d|passphrase|secret|api[_-]?key)"
+_SURE_NAME = r"(?:passw(?:or)?d|passphrase|secret|api[_ -]?key(?: provided)?)"
 # Quotes have backslashes before them in a string that was itself quoted.
 QUOTED = "(?:{})".format(
     "|".join(
@@ -59,9 +59,12 @@ OUTSIDE_CODE = [
     ),
     _compile(rf"((?:--|(?<!\S)-)[\w.-]{{0,40}}{_NAME}(?: +|{_NEXT_ITEM})(?!--| )){_VALUE}"),
     _compile(rf"({_SURE_NAME} (?:is )?){QUOTED}"),
+    _compile(rf"(\bset [\w.]{{0,40}}{_SURE_NAME}[\w.]{{0,40}} ){_NO_SETTING}{_VALUE}"),
     _compile(rf"({_SURE_NAME}{_CLOSED}: ?)\d{{4,}}"),
-    _compile(rf"""((?:{SECRET_NAME}|login)["']?[ :=]{{1,3}}["']?){RANDOM}"""),
-    _compile(r"(\s(?:-u|--user|--proxy-user)[ =][\w.@-]{1,64}:)[^\s&;]+"),
+    _compile(
+        rf"""((?:{SECRET_NAME}|login(?: --[\w-]{{1,32}}){{0,3}})["']?[ :=]{{1,3}}["']?){RANDOM}"""
+    ),
+    _compile(r"(\s(?:-u ?|--user[ =]|--proxy-user[ =]|-u=)[\w.@-]{1,64}:)[^\s&;]+"),
     *(
         re.compile(rf"(\b{program}(?: [^\s;&|]+){{0,12}}? {flag} ?)(?!-){_VALUE}")
         for program, flag in FLAG_OF.items()

@@ -22,23 +22,28 @@ _BEFORE_A_COMMAND = ("Command '[", "Command '(", "args=[", "args=(")
 
 def secret_starts(words: Sequence[str]) -> Iterator[int | None]:
     """Yields for each word of a command where its secret begins, if other words show it has one."""
-    follows_name, short_flag = False, None
+    follows_name, follows_login, short_flag = False, False, None
     for previous, word in zip(["", *words], words, strict=False):
         is_value = follows_name and not word.startswith("--") and word != short_flag
         if is_value:
             yield 0
         elif short_flag and word.startswith(short_flag) and word != short_flag:
             yield len(short_flag)
-        elif previous in ("-u", "--user", "--proxy-user") and re.match(r"[\w.@-]+:", word):
+        elif _names_a_user(previous, word) and re.match(r"[\w.@-]+:", word):
             yield word.index(":") + 1
-        elif previous == "login" and _IS_RANDOM.fullmatch(word):
+        elif follows_login and _IS_RANDOM.fullmatch(word):
             yield 0
         else:
             yield None
+        follows_login = word == "login" or (follows_login and word.startswith("--"))
         is_name = _TAKES_A_VALUE.fullmatch(word) and previous != "-x" and names_a_secret(word)
         follows_name = not is_value and bool(word == short_flag or is_name)
         if previous == "--" or not previous.startswith("--"):
             short_flag = FLAG_OF.get(word.rpartition("/")[2], short_flag)
+
+
+def _names_a_user(previous: str, word: str) -> bool:
+    return previous in ("-u", "--user", "--proxy-user") or word.startswith("-u")
 
 
 def secrets_in_lists(text: str) -> Iterator[Span]:

@@ -11,7 +11,7 @@ import pytest
 
 from hangwatch import kubernetes
 from hangwatch.launch.environment import EXACT_EXEC, SITE
-from hangwatch.launch.launchers import wrapper
+from hangwatch.launch.launchers import adapted, wrapper
 from tests.frameworks.running import assert_unharmed, results
 from tests.harness import mpirun, program, python_in
 from tests.native.building import build
@@ -110,3 +110,27 @@ def test_a_script_that_extends_an_unset_pythonpath_still_gets_the_current_folder
     script = f"cd {jobs.folder}/project; {line} {python_in('mpich')} {jobs.script(source)}"
     assert_unharmed(jobs, "sh", "-c", script, env={"PYTHONPATH": ""})
     assert results(jobs.started[-1]) == [f" {is_found}"]
+
+
+def test_a_folder_of_logs_is_no_package_for_a_script_that_leaves_the_current_folder_out(jobs):
+    (jobs.folder / "project/wandb").mkdir(parents=True)
+    source = "from importlib.util import find_spec; print('result', find_spec('wandb'))"
+    line = (
+        f"PYTHONPATH=/src${{PYTHONPATH:+:$PYTHONPATH}} {python_in('mpich')} {jobs.script(source)}"
+    )
+    assert_unharmed(jobs, "sh", "-c", f"cd {jobs.folder}/project; {line}", env={"PYTHONPATH": ""})
+
+
+@pytest.mark.parametrize("option", [["--preload-binary"], ["--path", "/opt"], ["-s"]])
+def test_a_program_that_the_launcher_finds_or_ships_gets_no_wrapper(option):
+    command = ["mpirun", "-n", "2", *option, "true"]
+    assert adapted(command, {}, many_hosts=True) == command
+    assert adapted(["mpirun", "true", *option], {}, many_hosts=True)[1] == "/bin/sh"
+
+
+def test_a_rank_behind_the_wrapper_is_told_its_own_command(jobs):
+    launcher, *_, python = mpirun(1, "torch")
+    source = (
+        "from mpi4py.MPI import INFO_ENV as info; print('result', info['command'], info['argv'])"
+    )
+    assert_unharmed(jobs, launcher, "-x", "PYTHONPATH=/own", "-n", "1", python, jobs.script(source))

@@ -159,4 +159,5 @@ UNNAMED, CONNECTING = "collective", "NCCL's connection set-up"
 LOG_SUFFIX = ".log"
 FAULT_SUFFIX = ".fault"  # faulthandler's output on a fatal signal
 DUMP_SUFFIX = ".dump"  # and on request
+VARIABLES_SUFFIX = ".variables"  # as NOTE_VARIABLES, from the rank's workers
 RECORDER_SUFFIX = ".fr"  # the dump of PyTorch's flight recorder, while the rank stands still

@@ -43,7 +43,9 @@ def dismiss(is_meant: Callable[[list[Process]], bool]) -> None:
     """Marks the living ranks that are meant. It is given each, followed by its ancestors."""
     try:
         names = os.listdir(_folder)
-    except OSError:
+    except OSError as error:
+        if is_the_jobs(error):
+            raise
         return
     for name in names:
         pid = name.partition("-")[0]

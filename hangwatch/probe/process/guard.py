@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
 _warnings: list[str] = []
+_handler_codes: set[object] = set()
 
 
 def warn(message: str) -> None:
@@ -23,13 +24,20 @@ def warn(message: str) -> None:
         log.note(layout.NOTE_WARNINGS, *_warnings)
 
 
+def note_handler(handler: Any) -> None:
+    """Remembers a signal's handler, which may put another in its place before it raises."""
+    function = getattr(handler, "func", handler)
+    _handler_codes.add(getattr(function, "__code__", None))
+    _handler_codes.add(getattr(type(function).__call__, "__code__", None))
+
+
 def is_the_jobs(error: BaseException) -> bool:
     """Says whether a signal handler raised this while the probe happened to be running."""
-    handlers = [_signal.getsignal(number) for number in range(1, _signal.NSIG)]
-    codes = [getattr(getattr(h, "func", h), "__code__", None) for h in handlers]
+    for number in range(1, _signal.NSIG):  # some may have been set before the probe began
+        note_handler(_signal.getsignal(number))
     traceback = error.__traceback__
     while traceback:
-        if traceback.tb_frame.f_code in codes:
+        if traceback.tb_frame.f_code in _handler_codes:
             return True
         traceback = traceback.tb_next
     return False

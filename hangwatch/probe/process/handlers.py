@@ -13,7 +13,7 @@ from .. import code
 from ..flightlog import layout
 from ..flightlog.writer import log
 from ..wrapping import look_like, replace
-from .guard import hide_frame, safely
+from .guard import hide_frame, note_handler, safely
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,6 +67,7 @@ def install() -> None:
             and args[1] is not _signal.default_int_handler
         ):
             number, handler = args
+            safely(note_handler, handler)
             safely(_note_setter, sys._getframe(), number, handler)
             if number in _REQUESTS and callable(handler):
                 args = number, _Noted(int(number), handler)

@@ -12,31 +12,41 @@ import sys
 from ..flightlog import layout
 from ..flightlog.writer import log
 from ..launchers import command_of
+from ..settings import ANCESTOR_VARIABLE
 from ..wrapping import around, replace
+from .guard import is_the_jobs
 
 _PRIME = 2_654_435_761  # too small a number to give a value away
 _SHORTEST, _LONGEST = 6, 4096
 _MOST_NAMES, _MOST_VALUES = 512, 4  # a secret that has been replaced is still one
+_MOST_TOLD, _FULL_BYTES = 256, 1 << 18  # by one worker, and by all of a rank's
 
 _known: dict[str, list[str]] = {}  # by name, with the latest last
+_folder, _told = "", 0
 
 
 def fingerprint(value: bytes) -> int:
     return int.from_bytes(value, "big") % _PRIME
 
 
-def _remember(name: str | bytes, value: str | bytes) -> bool:
-    """Tells whether it is news."""
+def _remember(name: str | bytes, value: str | bytes) -> list[str]:
+    """Returns the entries that are news."""
     name, data = os.fsdecode(name), os.fsencode(value).strip()
+    user_and_password = data.partition(b"://")[2].rpartition(b"@")[0]  # of a URL
+    password = user_and_password.partition(b":")[2]
+    return _add(name, data) + _add(f"{name}_PASSWORD", password)
+
+
+def _add(name: str, data: bytes) -> list[str]:
     if not _SHORTEST <= len(data) <= _LONGEST:
-        return False
+        return []
     entry = f"{len(data)} {fingerprint(data)} {name}"
     if entry in _known.get(name, ()):
-        return False
+        return []
     _known[name] = [*_known.pop(name, ()), entry][-_MOST_VALUES:]
     if len(_known) > _MOST_NAMES:
         _known.pop(list(_known)[0], None)  # noqa: RUF015 (another thread may be setting one)
-    return True
+    return [entry]
 
 
 def note() -> None:
@@ -45,11 +55,36 @@ def note() -> None:
 
 
 def _after(args: tuple[str, str], _result: object, succeeded: bool) -> None:
-    if succeeded and _remember(*args):
+    if succeeded and (entries := _remember(*args)):
         note()
+        _tell_rank(entries)
 
 
-def install() -> None:
+def _tell_rank(entries: list[str]) -> None:
+    """Adds them beside the log of the rank above a worker, whose exception that raises again."""
+    global _told
+    told = os.environ.get(ANCESTOR_VARIABLE, "").split(" ", 3)
+    if len(told) < 4 or told[2].partition("-")[0] == str(os.getpid()) or _told >= _MOST_TOLD:
+        return
+    _told += 1
+    try:
+        path = f"{_folder}/{told[2]}{layout.VARIABLES_SUFFIX}"
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
+        try:
+            earlier = os.read(descriptor, _FULL_BYTES)
+            data = os.fsencode("".join(entry + layout.SEPARATOR for entry in entries))
+            if len(earlier) < _FULL_BYTES and data not in earlier:
+                os.write(descriptor, data)
+        finally:
+            os.close(descriptor)
+    except OSError as error:  # the run may be over
+        if is_the_jobs(error):
+            raise
+
+
+def install(folder: str) -> None:
+    global _folder
+    _folder = folder
     for variable in os.environb.items():
         _remember(*variable)
     words = command_of(os.getpid())
