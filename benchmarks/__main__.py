@@ -10,6 +10,7 @@ import time
 import pytest
 
 from benchmarks.figures import Options
+from tests.harness import stop_ignoring_signals
 
 QUICK = (
     "call",
@@ -67,6 +68,7 @@ def main() -> int:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - {*QUICK, *LONG}:
         parser.error(f"there is no benchmark {min(unknown)}; see --help")
+    stop_ignoring_signals()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that jobs are ended too
     options = Options(arguments.fraction, arguments.load)
     held = [_run(name, options) for name in arguments.names or QUICK]

@@ -1,10 +1,8 @@
-import signal
-
 import pytest
 from hypothesis import settings
 
 from hangwatch.probe.native import compiled
-from tests.harness import Jobs
+from tests.harness import Jobs, stop_ignoring_signals
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -14,10 +12,7 @@ _REAL = {"jobs", "started", "installed", "browser", "samples", "spinner", "build
 
 
 def pytest_configure():
-    # Under nohup or `&` these are ignored, and jobs would inherit that. They inherit no handler.
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
-        if signal.getsignal(number) == signal.SIG_IGN:
-            signal.signal(number, lambda *_: None)
+    stop_ignoring_signals()
 
 
 def pytest_collection_modifyitems(items):

@@ -83,6 +83,13 @@ def hangwatch(*arguments, **options):
     )
 
 
+def stop_ignoring_signals():
+    """Under nohup or `&` these are ignored. Jobs would inherit that, but inherit no handler."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+
+
 class Job:
     """One command, started in `folder`. Its output is in the files `stdout` and `stderr`."""
 
