@@ -170,6 +170,7 @@ def earliest(failed: Sequence[RankState]) -> list[RankState]:
 
 def starter(rivals: Sequence[RankState]) -> RankState | None:
     """Returns, of ranks that ended together, the one whose end the others' do not explain."""
+    rivals = [state for state in rivals if not was_dismissed(state)] or rivals
     if len(rivals) == 1:
         return rivals[0]
     for state in rivals:

@@ -101,12 +101,22 @@ LOST_ITS_PEER = Failure("RuntimeError", "gloo: Connection closed by peer", LINE)
         (Exit(0.9, failure=LOST_ITS_PEER, at=5.1), None),
         (Exit(0.9, status=1, dismissed=1.0, at=5.1), None),
         (killed(1.1, at=4.9), ("killed", [1])),
+        # An agent that had no core learns of both ends at once.
+        (killed(at=5.0), ("killed", [1])),
+        (Exit(1.0, signal="SIGABRT", at=5.0), ("signal", [1])),
+        (killed(dismissed=1.01, at=5.0), None),
         (killed(1.1, dismissed=1.2, at=4.9, out_of_memory=True), ("out-of-memory", [1])),
         (Exit(0.9, signal="SIGSEGV", dismissed=1.0, at=5.1), ("signal", [1])),
     ],
 )
 def test_while_the_launcher_lives_on_only_an_end_that_it_did_not_cause_is_a_crash(other, verdict):
     assert blame((DISMISSED, WAITING), (other, WAITING), status=None) == verdict
+
+
+def test_across_hosts_a_rank_that_its_launcher_ended_is_no_rival_of_one_that_was_killed():
+    ends = (killed(1.2, dismissed=1.21), WAITING), (killed(), WAITING)
+    assert blame(*ends, hosts="ab", status=1) == ("killed", [1])
+    assert blame(*ends, (killed(), WAITING), hosts="abc", status=1) == ("unknown", [])
 
 
 def test_a_launcher_that_fails_is_held_to_the_rank_that_it_ended_unless_that_was_long_ago():

@@ -78,12 +78,17 @@ def test_a_launcher_that_ends_its_ranks_and_then_fails_is_named(jobs):
     assert "own launcher ended rank" in job.incident()["summary"]
 
 
-def test_a_kill_from_outside_is_a_crash_before_the_launcher_exits_with_0(jobs):
+@pytest.mark.parametrize("agent_is_late", [False, True])
+def test_a_kill_from_outside_is_a_crash_before_the_launcher_exits_with_0(jobs, agent_is_late):
     job, pids = launch(jobs, "os.kill(rank.pid, signal.SIGKILL)")  # which reaches the zombie too
-    victim = psutil.Process(pids[1])
+    agent, victim = job.helper("agent"), psutil.Process(pids[1])
+    if agent_is_late:  # so that it learns of both ends at once
+        agent.suspend()
     victim.kill()
     wait_until(lambda: victim.status() == psutil.STATUS_ZOMBIE)
     say(job)
+    job.await_output("ended")
+    agent.resume()
     assert blamed(job.incident())[:2] == ("killed", [1])
     say(job, 0)
     assert job.wait() == 0
