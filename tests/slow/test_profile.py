@@ -2,12 +2,13 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from random import Random
 
 import pytest
 
 from hangwatch.agent.profile import lines
 from hangwatch.agent.profile.disk import device_of
-from hangwatch.agent.profile.take import take_profile
+from hangwatch.agent.profile.take import plan_looks, take_profile
 from hangwatch.agent.stacks.sources import Sources
 from tests.harness import lacking
 
@@ -81,3 +82,12 @@ def test_a_file_is_on_the_device_of_its_innermost_mount():
     )
     assert device_of("/my data/train.rec", mounts) == "nas:/sets (nfs4)"
     assert device_of("/my database/x", mounts) == "overlay (overlay)"
+
+
+@pytest.mark.parametrize("step", [0.1, 0.2, 0.32, 0.4, 0.8])
+def test_looks_fall_on_every_part_of_a_step_alike(step):
+    rng = Random(0)
+    looks = [look for _ in range(500) for look in plan_looks(3.2, 32, rng)]  # whole steps
+    quarters = [int(4 * (after % step) / step) for after, is_thorough in looks if is_thorough]
+    shares = [quarters.count(quarter) / len(quarters) for quarter in range(4)]
+    assert shares == pytest.approx([0.25] * 4, abs=0.04)

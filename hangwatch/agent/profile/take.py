@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
+from math import ceil
 from statistics import fmean
 
 from hangwatch.agent.profile import lines
@@ -37,13 +38,10 @@ def take_profile(pid: int, sources: Sources, seconds: int, asked: bool, main: in
     readings: list[Gpu] = []
     with ThreadPoolExecutor(2) as pool:
         records = {each: pool.submit(lines.record, each, seconds) for each in blockers}
-        for look in range(looks):
-            # Not at even times, which could keep in step with the loop.
-            time.sleep(
-                max(0, began + seconds * (look + random.random()) / looks - time.monotonic())
-            )
+        for after, is_thorough in plan_looks(seconds, looks, random.Random()):
+            time.sleep(max(0, began + after - time.monotonic()))
             disk.look(cores.first)
-            if look % _BLOCKER_EVERY == 0:
+            if is_thorough:
                 readings += gpus.read(pid)
                 for each, seen in blockers.items() if asked else ():
                     seen[blocker_of(each, main if main and each == pid else each)] += 1
@@ -72,6 +70,15 @@ def take_profile(pid: int, sources: Sources, seconds: int, asked: bool, main: in
         sum(each.times for each in own if each.is_main),  # it is seen only while it runs Python
     )
     return profile
+
+
+def plan_looks(seconds: float, looks: int, rng: random.Random) -> list[tuple[float, bool]]:
+    """Returns when to look, and whether then at blockers and GPUs too.
+
+    Neither kind of look comes at even times, which could keep in step with the loop.
+    """
+    thorough = rng.sample(range(looks), ceil(looks / _BLOCKER_EVERY))
+    return [(seconds * (look + rng.random()) / looks, look in thorough) for look in range(looks)]
 
 
 def _most_active(schedules: Schedules, children: list[int]) -> int:
