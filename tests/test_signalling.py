@@ -10,7 +10,7 @@ from math import inf
 import psutil
 import pytest
 
-from hangwatch.agent.system.work import WorkWatch
+from hangwatch.agent.system.work import WorkWatch, _tcp_traffic
 from hangwatch.signalling import GRACE_S, Ending
 from tests.harness import ROOT
 
@@ -100,6 +100,39 @@ def test_shards_that_are_closed_again_at_once_are_work_beside_a_log(start):
         do(f"log.write(b'saved'); open('shard{now}', 'wb').write(bytes(100_000))")
         work.look([process.pid], now)
     assert work.worked_at == 19
+
+
+CONNECT = (
+    "import socket; server = socket.create_server(('127.0.0.1', 0)); "
+    "near = socket.create_connection(server.getsockname()); far = server.accept()[0]; "
+    "near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)"
+)
+EXCHANGE = (
+    "for _ in range({}): os.write(near.fileno(), bytes({size})); "
+    "far.recv({size}, socket.MSG_WAITALL)"
+)
+POLL, UPLOAD = EXCHANGE.format(5000, size=50), EXCHANGE.format(10, size=25_000)
+
+
+@pytest.mark.parametrize(
+    ("statements", "is_work"),
+    [
+        ([POLL], False),  # as Horovod's background thread does in a hang
+        ([UPLOAD], True),
+        ([POLL, "file.write(bytes(100_000))"], True),
+    ],
+)
+def test_polling_a_peer_is_no_work_though_it_sends_as_much_as_an_upload(start, statements, is_work):
+    process, do = start()
+    do(f"{CONNECT}; file = open('model.pt', 'wb', buffering=0)")
+    work = WorkWatch("saving")
+    work.look([process.pid], 0)
+    for now in range(1, 4):
+        for statement in statements:
+            do(statement)
+        _tcp_traffic.cache_clear()
+        work.look([process.pid], now)
+    assert work.worked_at == (3 if is_work else -inf)
 
 
 def test_what_starts_after_the_first_signal_is_not_asked_to_end(start):

@@ -19,7 +19,6 @@ WINDOW_S = 0.9  # between samples; over less, one wake-up of a housekeeping thre
 TALKING_S = 8.0  # after a thread's last operation; a round of heartbeats can take as long
 _STARVED_SHARE = 0.7  # of the time spent wanting a core, on a machine that has none to give
 _UNRELATED_BYTES_PER_S = 500_000  # more than a monitor that keeps running nvidia-smi
-_BULK_SEGMENT_BYTES = 512  # more than the pings of a store or a controller
 _GROWTH_BYTES = 1 << 20
 _PARKED_WINDOWS = 3  # one look can catch a loop between two of its sleeps
 _POLLS = 3
@@ -167,9 +166,8 @@ def _add_traffic(spell: Spell, activity: Activity, before: Sample, now: Sample) 
     span, received, sent = now.at - before.at, 0, 0
     for inode, traffic in (now.sockets or {}).items() if before.sockets is not None else ():
         then = (before.sockets or {}).get(inode) or Traffic()
-        inward, outward = traffic.received - then.received, traffic.sent - then.sent
-        if inward + outward >= _BULK_SEGMENT_BYTES * (traffic.segments - then.segments):
-            received, sent = received + inward, sent + outward
+        inward, outward = traffic.bulk_since(then)
+        received, sent = received + inward, sent + outward
     awaited = (t.blocker for t in spell.dump.threads if t.tid in spell.trail) if spell.dump else ()
     is_awaited = any(on and on.kind == "socket" for on in (activity.blocker, *awaited))
     if now.talked_at > before.talked_at:

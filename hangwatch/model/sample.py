@@ -12,6 +12,8 @@ Role = Literal[
     "other",  # native, or of another process
 ]
 
+_BULK_SEGMENT_BYTES = 512  # more than the pings of a store or a controller
+
 
 class ThreadSample(Record):
     role: Role
@@ -30,6 +32,12 @@ class Traffic(Record):
     received: int = 0
     sent: int = 0
     segments: int = 0  # that held data
+
+    def bulk_since(self, then: "Traffic") -> tuple[int, int]:
+        """Returns the bytes received and sent since then, or none if they were only polling."""
+        received, sent = self.received - then.received, self.sent - then.sent
+        is_bulk = received + sent >= _BULK_SEGMENT_BYTES * (self.segments - then.segments)
+        return (received, sent) if is_bulk else (0, 0)
 
 
 class ProcessSample(Record):

@@ -13,12 +13,13 @@ from cachetools.func import ttl_cache
 
 from hangwatch.agent.system import proc, sockets
 from hangwatch.diagnosis.timeouts import TIMEOUTS
+from hangwatch.model.sample import Traffic
 from hangwatch.probe.flightlog import layout
 
 # Small writes and computing may be a save or may be a monitor, which never ends.
 _LONGEST_TRICKLE_S = 60.0
 _BULK_BYTES_PER_S = 64_000
-_CHATTER_BYTES = 256  # event loops wake themselves with small writes
+_CHATTER_BYTES = 256  # event loops wake themselves, and ranks poll others, with small writes
 _BUSY_SHARE = 0.5
 _BREAK_S = 10.0  # work after a pause this long is new work
 _LOG = re.compile(
@@ -41,12 +42,13 @@ Signs = Literal[
 
 class _Reading(NamedTuple):
     written: int  # to anything
+    writes: int  # the calls that wrote it
     stored: int  # to disks, through mapped files too
     busy: float  # the seconds for which its main thread had a core, or wanted one
     cpu: float
     files: dict[str, int]  # the position in each that is open for writing
     logs: dict[str, int]
-    sent: dict[str, int]  # on each TCP connection
+    traffic: dict[str, Traffic]  # of each TCP connection
 
 
 class WorkWatch:
@@ -79,7 +81,8 @@ class WorkWatch:
             return True  # in fsync, or in close on a file server
         # Not every file system counts what is stored on it.
         unlogged = _unlogged(old, new)
-        if unlogged >= _BULK_BYTES_PER_S * seconds:
+        chatter = _CHATTER_BYTES * (new.writes - old.writes)
+        if unlogged >= max(_BULK_BYTES_PER_S * seconds, chatter):
             return True
         is_busy = new.busy - old.busy >= _BUSY_SHARE * seconds
         if self._signs == "any":
@@ -110,7 +113,10 @@ def _saved(old: _Reading, new: _Reading, seconds: float) -> int:
     if _growth(old.logs, new.logs):  # a short line is stored as whole pages, and metadata
         stored = min(stored, _unlogged(old, new))
     saved = max(stored, _growth(old.files, new.files))
-    sent = _growth(old.sent, new.sent)
+    sent = sum(
+        traffic.bulk_since(old.traffic.get(name, Traffic()))[1]
+        for name, traffic in new.traffic.items()
+    )
     if sent >= _BULK_BYTES_PER_S * seconds:
         saved += sent
     return saved
@@ -133,12 +139,13 @@ def _read(pid: int, last: _Reading | None) -> _Reading:
     io, main = proc.fields(f"/proc/{pid}/io"), proc.schedule(pid, pid)
     reading = _Reading(
         written=int(io.get("wchar", 0)),
+        writes=int(io.get("syscw", 0)),
         stored=int(io.get("write_bytes", 0)),
         busy=main.ran + main.waited,
         cpu=cpu,
         files={},
         logs={},
-        sent={},
+        traffic={},
     )
     # Standard output is a log, unless it is the result of a tool such as gzip.
     outputs = [f"/proc/{pid}/fd/2", "/proc/self/fd/1", "/proc/self/fd/2"]
@@ -148,7 +155,7 @@ def _read(pid: int, last: _Reading | None) -> _Reading:
     for number, target in proc.descriptors(pid).items():
         if target.startswith("socket:["):
             if traffic := _tcp_traffic().get(int(target[8:-1])):
-                reading.sent[target] = traffic.sent
+                reading.traffic[target] = traffic
         elif target.startswith("/") and not _NO_FILE.match(target):
             info = proc.fields(f"/proc/{pid}/fdinfo/{number}")
             if int(info.get("flags", "0"), 8) & (os.O_WRONLY | os.O_RDWR):
