@@ -14,6 +14,7 @@ TEARDOWN = ("SIGTERM", "SIGINT", "SIGHUP")
 FAULTS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE")
 # A rank that faults can still be printing its backtrace when the launcher has killed the others.
 _FAULT_LEAD_S = 2.0
+_FREEING_S = 2.0  # the OOM killer's victim is still giving up its memory when the others are killed
 _SAME_MOMENT_S = 0.001  # no launcher reacts faster, so the agent learnt of both at once
 _SAME_BEAT_S = 0.6  # all that is known of ends on different hosts, or of one that nobody timed
 _READ_APART_S = 0.2  # ages are read one rank after another
@@ -160,6 +161,9 @@ def earliest(failed: Sequence[RankState]) -> list[RankState]:
         return age + _FAULT_LEAD_S * (end.signal in FAULTS)
 
     def is_rival(state: RankState) -> bool:
+        ends = end_of(state), end_of(first)
+        if state.host == first.host and all(end.out_of_memory and not end.failure for end in ends):
+            return lead(first) - lead(state) < _FREEING_S
         timed = state.host == first.host and end_of(state).at and end_of(first).at
         return lead(first) - lead(state) < (_SAME_MOMENT_S if timed else _SAME_BEAT_S)
 

@@ -51,6 +51,18 @@ def test_ranks_that_the_launcher_kills_after_an_oom_kill_are_not_blamed():
     assert blame(*ends) == ("out-of-memory", [0])
 
 
+def test_the_oom_killers_victim_is_blamed_though_it_takes_longer_to_die():
+    ranks = {
+        rank: RankState("w", rank, 2, "a", 9, "gone", memory=memory, exit=end)
+        for rank, memory, end in [
+            (0, 47 << 20, killed(at=5.0, out_of_memory=True)),
+            (1, 164 << 20, killed(at=5.003, out_of_memory=True)),
+        ]
+    }
+    verdict = diagnose(Evidence(2, ranks, status=9))
+    assert (verdict.cause, [culprit.rank for culprit in verdict.culprits]) == ("out-of-memory", [1])
+
+
 def test_a_rank_that_only_lost_its_peer_is_not_blamed():
     lost = Exit(1.0, failure=Failure("RuntimeError", "gloo: Connection closed by peer", LINE))
     assert blame((lost, ())) == ("unknown", [])
