@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from hangwatch.diagnosis import idleness
 from hangwatch.model.base import Record
 from hangwatch.model.rank import WORKING_BYTES_PER_S, WORKING_CORES, Activity
-from hangwatch.model.sample import ProcessSample, Sample, ThreadSample, Traffic
+from hangwatch.model.sample import ProcessSample, Sample, ThreadSample, bulk_traffic
 from hangwatch.model.stack import Blocker, Dump
 
 WINDOW_S = 0.9  # between samples; over less, one wake-up of a housekeeping thread looks like work
@@ -164,10 +164,8 @@ def _moved_files(spell: Spell, activity: Activity, before: Sample, now: Sample) 
 def _add_traffic(spell: Spell, activity: Activity, before: Sample, now: Sample) -> bool:
     """Adds what /proc/PID/io leaves out to the rates, and tells whether that is work."""
     span, received, sent = now.at - before.at, 0, 0
-    for inode, traffic in (now.sockets or {}).items() if before.sockets is not None else ():
-        then = (before.sockets or {}).get(inode) or Traffic()
-        inward, outward = traffic.bulk_since(then)
-        received, sent = received + inward, sent + outward
+    if before.sockets is not None:
+        received, sent = bulk_traffic(before.sockets, now.sockets or {})
     awaited = (t.blocker for t in spell.dump.threads if t.tid in spell.trail) if spell.dump else ()
     is_awaited = any(on and on.kind == "socket" for on in (activity.blocker, *awaited))
     if now.talked_at > before.talked_at:

@@ -33,11 +33,16 @@ class Traffic(Record):
     sent: int = 0
     segments: int = 0  # that held data
 
-    def bulk_since(self, then: "Traffic") -> tuple[int, int]:
-        """Returns the bytes received and sent since then, or none if they were only polling."""
-        received, sent = self.received - then.received, self.sent - then.sent
-        is_bulk = received + sent >= _BULK_SEGMENT_BYTES * (self.segments - then.segments)
-        return (received, sent) if is_bulk else (0, 0)
+
+def bulk_traffic(before: dict[int, Traffic], now: dict[int, Traffic]) -> tuple[int, int]:
+    """Returns the bytes received and sent in between, but for sockets that were only polling."""
+    received = sent = 0
+    for inode, traffic in now.items():
+        then = before.get(inode) or Traffic()
+        inward, outward = traffic.received - then.received, traffic.sent - then.sent
+        if inward + outward >= _BULK_SEGMENT_BYTES * (traffic.segments - then.segments):
+            received, sent = received + inward, sent + outward
+    return received, sent
 
 
 class ProcessSample(Record):

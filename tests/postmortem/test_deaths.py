@@ -12,7 +12,7 @@ WAITING = (Operation(1, "Allreduce", "collective"),)
 LINE = (Frame("step", "/app/train.py", 3),)
 
 
-def blame(*ends, hosts=None, status=9):
+def blame(*ends, hosts=None, status=9, memory=()):
     """Each end is an Exit and the operations that were under way."""
     ranks = {
         rank: RankState(
@@ -20,6 +20,8 @@ def blame(*ends, hosts=None, status=9):
         )
         for rank, (end, calls) in enumerate(ends)
     }
+    for rank, used in enumerate(memory):
+        ranks[rank].memory = used
     verdict = diagnose(Evidence(len(ends), ranks, status=status))
     return verdict and (verdict.cause, [culprit.rank for culprit in verdict.culprits])
 
@@ -52,15 +54,8 @@ def test_ranks_that_the_launcher_kills_after_an_oom_kill_are_not_blamed():
 
 
 def test_the_oom_killers_victim_is_blamed_though_it_takes_longer_to_die():
-    ranks = {
-        rank: RankState("w", rank, 2, "a", 9, "gone", memory=memory, exit=end)
-        for rank, memory, end in [
-            (0, 47 << 20, killed(at=5.0, out_of_memory=True)),
-            (1, 164 << 20, killed(at=5.003, out_of_memory=True)),
-        ]
-    }
-    verdict = diagnose(Evidence(2, ranks, status=9))
-    assert (verdict.cause, [culprit.rank for culprit in verdict.culprits]) == ("out-of-memory", [1])
+    ends = [(killed(at=5.0, out_of_memory=True), ()), (killed(at=5.003, out_of_memory=True), ())]
+    assert blame(*ends, memory=(47 << 20, 164 << 20)) == ("out-of-memory", [1])
 
 
 def test_a_rank_that_only_lost_its_peer_is_not_blamed():

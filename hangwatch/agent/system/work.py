@@ -13,7 +13,7 @@ from cachetools.func import ttl_cache
 
 from hangwatch.agent.system import proc, sockets
 from hangwatch.diagnosis.timeouts import TIMEOUTS
-from hangwatch.model.sample import Traffic
+from hangwatch.model.sample import Traffic, bulk_traffic
 from hangwatch.probe.flightlog import layout
 
 # Small writes and computing may be a save or may be a monitor, which never ends.
@@ -48,7 +48,7 @@ class _Reading(NamedTuple):
     cpu: float
     files: dict[str, int]  # the position in each that is open for writing
     logs: dict[str, int]
-    traffic: dict[str, Traffic]  # of each TCP connection
+    traffic: dict[int, Traffic]  # of each TCP connection, by inode
 
 
 class WorkWatch:
@@ -113,10 +113,7 @@ def _saved(old: _Reading, new: _Reading, seconds: float) -> int:
     if _growth(old.logs, new.logs):  # a short line is stored as whole pages, and metadata
         stored = min(stored, _unlogged(old, new))
     saved = max(stored, _growth(old.files, new.files))
-    sent = sum(
-        traffic.bulk_since(old.traffic.get(name, Traffic()))[1]
-        for name, traffic in new.traffic.items()
-    )
+    _, sent = bulk_traffic(old.traffic, new.traffic)
     if sent >= _BULK_BYTES_PER_S * seconds:
         saved += sent
     return saved
@@ -154,8 +151,9 @@ def _read(pid: int, last: _Reading | None) -> _Reading:
     logs = set(map(proc.link, outputs))
     for number, target in proc.descriptors(pid).items():
         if target.startswith("socket:["):
-            if traffic := _tcp_traffic().get(int(target[8:-1])):
-                reading.traffic[target] = traffic
+            inode = int(target[8:-1])
+            if traffic := _tcp_traffic().get(inode):
+                reading.traffic[inode] = traffic
         elif target.startswith("/") and not _NO_FILE.match(target):
             info = proc.fields(f"/proc/{pid}/fdinfo/{number}")
             if int(info.get("flags", "0"), 8) & (os.O_WRONLY | os.O_RDWR):
