@@ -8,10 +8,10 @@ from random import random
 from benchmarks.fleet_ranks import RANKS_PER_HOST, FleetJob, FleetRank
 from hangwatch.agent.heartbeat_timer import LOOK_S, HeartbeatTimer
 from hangwatch.agent.heartbeats import Packer
-from hangwatch.diagnosis.timeouts import TIMEOUTS
 from hangwatch.model.profile import Profile
 from hangwatch.model.rank import RankState
 from hangwatch.model.run import Host
+from hangwatch.model.timeouts import Timeouts
 from hangwatch.rpc import codec
 from hangwatch.rpc import watch_pb2 as pb
 
@@ -26,7 +26,7 @@ class FleetHost:
         self._ranks = [FleetRank(job, first + at, self.name) for at in range(RANKS_PER_HOST)]
         self._has_culprit = number == job.culprit // RANKS_PER_HOST
         self._dumps = codec.encode_dumps({each.rank: each.dump() for each in self._ranks})
-        self._timer, self._beat_at = HeartbeatTimer(now), now
+        self._timer, self._beat_at = HeartbeatTimer(Timeouts(), now), now
         self._packer: Packer | None = None
         self._write: Callable[[pb.Heartbeat], None] = lambda _: None
         self._has_told = False
@@ -64,7 +64,7 @@ class FleetHost:
     def spread(self, now: float) -> None:
         """Takes its own place between two heartbeats, as hosts do that have run for long."""
         self._beat_at, interval = now - random() * self._timer.interval, self._timer.interval
-        self._timer = HeartbeatTimer(self._beat_at)
+        self._timer = HeartbeatTimer(Timeouts(), self._beat_at)
         self._timer.interval = interval
 
     def look(self, now: float) -> None:
@@ -72,7 +72,7 @@ class FleetHost:
         if self._packer is None or self._is_lost(now):
             return
         is_due = now - self._beat_at >= self._timer.interval - LOOK_S / 2
-        has_stalled = not self._has_told and now >= self._job.failed_at + TIMEOUTS.still.seconds
+        has_stalled = not self._has_told and now >= self._job.failed_at + Timeouts().still.seconds
         if is_due or has_stalled or self._has_culprit or now >= self._asked_at:
             self._has_told |= has_stalled
             self._beat_at = now if is_due else self._beat_at

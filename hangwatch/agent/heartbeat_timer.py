@@ -10,24 +10,26 @@ from math import inf
 
 from msgspec.structs import replace
 
-from hangwatch.diagnosis.timeouts import PULSE_S, TIMEOUTS, is_long_idle
+from hangwatch.model.cadence import PULSE_S
 from hangwatch.model.profile import Profile
 from hangwatch.model.rank import RankState
+from hangwatch.model.timeouts import Timeouts
 
 LOOK_S = 0.5
 _BETWEEN_ALERTS_S = 60.0  # or a job that stalls in every step would flood its coordinator
 
 
-def _all_stalled(states: Sequence[RankState]) -> bool:
-    return all(state.quiet_for >= TIMEOUTS.still.seconds for state in states)
+def _all_stalled(states: Sequence[RankState], timeouts: Timeouts) -> bool:
+    return all(state.quiet_for >= timeouts.still.seconds for state in states)
 
 
-def _one_idle(states: Sequence[RankState]) -> bool:
-    return any(map(is_long_idle, states))
+def _one_idle(states: Sequence[RankState], timeouts: Timeouts) -> bool:
+    return any(state.has_been_idle(timeouts.idle.seconds) for state in states)
 
 
 class HeartbeatTimer:
-    def __init__(self, now: float) -> None:
+    def __init__(self, timeouts: Timeouts, now: float) -> None:
+        self._timeouts = timeouts
         self.interval = LOOK_S
         self._sent = self._spoke = now
         self._profiles: dict[int, Profile] = {}  # by pid, until they are sent
@@ -41,7 +43,7 @@ class HeartbeatTimer:
         if due:
             self._sent = now
         for sign, held in self._held.items():
-            self._held[sign] = bool(states) and sign(states)
+            self._held[sign] = bool(states) and sign(states, self._timeouts)
             if self._held[sign] and not held and now - self._alerted[sign] >= _BETWEEN_ALERTS_S:
                 self._alerted[sign], due = now, True
         return self._keep_profiles(states) or due

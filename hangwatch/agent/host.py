@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -31,6 +31,7 @@ from hangwatch.model.rank import RankState
 from hangwatch.model.records import NcclRecords
 from hangwatch.model.run import Host
 from hangwatch.model.stack import Dump
+from hangwatch.model.timeouts import Timeouts
 from hangwatch.os_text import as_text
 from hangwatch.probe.settings import AGENT_PID_FILE, logs_folder
 from hangwatch.rpc import codec
@@ -55,6 +56,7 @@ class AgentOptions:
     joined: bool = False  # the run is only this host's part of a job that another command leads
     verdict_file: str = ""
     supervised: bool = False  # a `hangwatch run` started it, and clears this host itself
+    timeouts: Timeouts = field(default_factory=Timeouts)
 
 
 class HostAgent:
@@ -71,7 +73,7 @@ class HostAgent:
         self._leave_by = float("inf")
         self._stays_for_coordinator = True
         self._said: set[str] = set()
-        self._timer = HeartbeatTimer(time.monotonic())
+        self._timer = HeartbeatTimer(options.timeouts, time.monotonic())
         self._steadiness = Steadiness()
         self._run_id = ""  # as the probes know it
         self._coordinators_run_id = "" if options.joined else options.run_id

@@ -21,6 +21,7 @@ from hangwatch.agent.stacks.taker import StackTaker
 from hangwatch.agent.system import cgroups, proc, signals
 from hangwatch.agent.system.death import DeathWatch
 from hangwatch.diagnosis import activity, locate
+from hangwatch.model.cadence import TALKING_S, WINDOW_S
 from hangwatch.model.operation import SEQUENCED, Operation
 from hangwatch.model.profile import Profile
 from hangwatch.model.ranges import MAX_RANKS
@@ -191,7 +192,7 @@ class RankAgent:
             state.marker = own
         state.pending, state.recent = tuple(ring.pending), tuple(ring.recent)
         state.complete = in_full and ring.is_whole and not words[layout.AT_UNTRACKED]
-        if self._talked_at and now - self._talked_at < activity.TALKING_S:
+        if self._talked_at and now - self._talked_at < TALKING_S:
             state.complete = False  # an unchanged marker no longer shows that nothing has moved
         state.joined, state.connected = log.has(layout.JOINED), log.has(layout.CONNECTED)
         state.polling = now_ns - words[layout.AT_POLLED] < _POLLING_S * 1e9
@@ -301,7 +302,7 @@ class RankAgent:
             self._spell = activity.begin(max(self._quiet_since, now - 2 * QUIET_S))
             self._sampler, self._stacks_seen = Sampler(self.pid), None
         last = self._spell.last
-        if last is None or now - last.at >= activity.WINDOW_S:
+        if last is None or now - last.at >= WINDOW_S:
             closely = state.quiet_for >= _FIRST_SAMPLE_S or not state.probed
             sample = self._sampler.take(now, roles, closely)
             sample.probed, sample.nbytes = state.probed, state.progress.nbytes

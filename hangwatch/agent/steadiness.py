@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from math import inf
 from operator import ne
 
-from hangwatch.diagnosis.timeouts import STEADY_LOOK_S
+from hangwatch.model.cadence import STEADY_LOOK_S
 from hangwatch.model.rank import RankState
 
 _SETTLING_S = 30.0  # of steady steps; until then the job's usual speed is being learned

@@ -40,7 +40,10 @@ def agent(
         os.environ.get(SECRET_VARIABLE) or agreed_secret(secret_file, job_id),
         options.authority_from(tls_ca),
     )
-    host = HostAgent(target, AgentOptions(job_id, run_id, logs, guest, verdict_file, supervised))
+    timeouts = options.timeouts_from_environment()
+    host = HostAgent(
+        target, AgentOptions(job_id, run_id, logs, guest, verdict_file, supervised, timeouts)
+    )
     if supervised:
         host.on_rank = lambda pid, at: control.tell_supervisor(f"{control.RANK} {pid} {at}")
     if guest:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import Annotated, get_args
 
+import msgspec
 import typer
 
 from hangwatch.coordinator.outputs.destinations import (
@@ -18,10 +19,12 @@ from hangwatch.durations import parse_duration
 from hangwatch.errors import UserError
 from hangwatch.model.plan import Kill as KillTarget
 from hangwatch.model.plan import Policy
+from hangwatch.model.timeouts import Timeouts
 from hangwatch.os_text import as_text
 from hangwatch.rpc.address import Address
 from hangwatch.rpc.secret import read_file
 
+TIMEOUTS_VARIABLE = "HANGWATCH_TEST_LIMITS"
 _KILL_AFTER_WITH_RESTART = "30s"
 
 Out = Annotated[
@@ -308,7 +311,18 @@ def policy_from(
 
         earlier = str(locate_baseline(baseline))
     delay = _duration("--kill-after", kill_after, "never")
-    return Policy(seconds, delay, on_incident, earlier, kill=_kill_target(kill), restart=restarts)
+    timeouts = timeouts_from_environment()
+    return Policy(seconds, delay, on_incident, earlier, _kill_target(kill), restarts, timeouts)
+
+
+def timeouts_from_environment() -> Timeouts:
+    """Reads the table by which tests of real jobs shorten their waits. Users have `--timeout`."""
+    try:
+        return msgspec.json.decode(os.environ.get(TIMEOUTS_VARIABLE) or "{}", type=Timeouts)
+    except msgspec.DecodeError as error:
+        raise UserError(
+            f"{TIMEOUTS_VARIABLE} is for hangwatch's tests; unset it ({error})"
+        ) from None
 
 
 def become_a_service(outlive_signals: bool) -> None:

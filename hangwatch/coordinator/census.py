@@ -1,13 +1,12 @@
 """Keeps count of what a job's ranks are doing, heartbeat by heartbeat, so that no tick has to."""
 
-from hangwatch.diagnosis.timeouts import TIMEOUTS, is_long_idle
 from hangwatch.model.rank import RankState
-
-_STILL_S, _STALL_S = TIMEOUTS.still.seconds, TIMEOUTS.stall.seconds
+from hangwatch.model.timeouts import Timeouts
 
 
 class Census:
-    def __init__(self) -> None:
+    def __init__(self, timeouts: Timeouts) -> None:
+        self._timeouts = timeouts
         self.living: set[int] = set()
         self.still: set[int] = set()  # of the living
         self.stalled: set[int] = set()  # of those, for long enough to be explained
@@ -24,8 +23,8 @@ class Census:
     def count(self, old: RankState | None, state: RankState) -> None:
         rank, is_living = state.rank, state.life != "gone"
         _place(self.living, rank, is_living)
-        _place(self.still, rank, is_living and state.quiet_for >= _STILL_S)
-        _place(self.stalled, rank, is_living and state.quiet_for >= _STALL_S)
+        _place(self.still, rank, is_living and state.quiet_for >= self._timeouts.still.seconds)
+        _place(self.stalled, rank, is_living and state.quiet_for >= self._timeouts.stall.seconds)
         _place(self.stopped, rank, state.life == "stopped")
         _place(self.leaving, rank, not is_living or state.exit is not None)
         _place(self.failed, rank, state.has_failed)
@@ -33,8 +32,12 @@ class Census:
             self._warnings[rank] = state.warnings
         else:
             self._warnings.pop(rank, None)
-        if old and (old.life != state.life or (is_long_idle(state) and not is_long_idle(old))):
+        if old and (old.life != state.life or self._has_become_idle(old, state)):
             self.alarms += 1
+
+    def _has_become_idle(self, old: RankState, state: RankState) -> bool:
+        seconds = self._timeouts.idle.seconds
+        return state.has_been_idle(seconds) and not old.has_been_idle(seconds)
 
     def take_warnings(self) -> list[str]:
         heard, self._warnings = self._warnings, {}

@@ -51,7 +51,7 @@ class Coordinator:
         """Sets up a run. `tell` passes the lines of control.py to whoever started the job."""
         self.plan, self._folder, self._tell = plan, folder, tell
         self.errors = ErrorLog(folder.log)
-        self.jobs = Jobs()
+        self.jobs = Jobs(plan.policy.timeouts)
         self.hosts = Hosts(plan.run.id, self.jobs)
         self.hosts.attempt, self.hosts.restarts = plan.run.attempt, plan.policy.restart > 0
         self._summary = RunSummary(plan.run)

@@ -40,7 +40,7 @@ class DowntimeWatch:
             if steps:
                 running |= not state.is_closed and any(each.life != "gone" for each in states)
                 failed = [each for each in states if each.has_failed]
-                last = state.is_closed or (bool(failed) and not is_shutdown(failed))
+                last = state.is_closed or (bool(failed) and not is_shutdown(failed, job.timeouts))
         self._inherits &= not watchers
         if last is not None and not running:
             look = look._replace(ended="badly" if last else "well")

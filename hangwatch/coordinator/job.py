@@ -12,14 +12,15 @@ from hangwatch.model.evidence import Evidence
 from hangwatch.model.plan import Policy
 from hangwatch.model.profile import Profile
 from hangwatch.model.rank import RankState
+from hangwatch.model.timeouts import Timeouts
 
 
 class Job:
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, timeouts: Timeouts) -> None:
+        self.name, self.timeouts = name, timeouts
         self.states: dict[int, RankState] = {}  # changed only by `update` and `remove`
         self.size = 0
-        self.census = Census()
+        self.census = Census(timeouts)
         self.learner = PauseLearner()
         self.restarted = False  # a later generation of processes has taken its name
         self.strays: tuple[Job, ...] = ()  # the rest of its ranks, which went to other ports
@@ -117,4 +118,5 @@ class Job:
             learned=replace(self.learner.learned),
             timeout=policy.timeout,
             awake_for=None if self._suspended_at is None else now - self._suspended_at,
+            timeouts=self.timeouts,
         )

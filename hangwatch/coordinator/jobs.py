@@ -6,12 +6,14 @@ from msgspec.structs import replace
 
 from hangwatch.coordinator.job import Job
 from hangwatch.model.rank import RankState
+from hangwatch.model.timeouts import Timeouts
 
 Process = tuple[str, int, int]  # on one host: world, rank and pid
 
 
 class Jobs:
-    def __init__(self) -> None:
+    def __init__(self, timeouts: Timeouts) -> None:
+        self._timeouts = timeouts
         self.all: list[Job] = []
         self._current: dict[str, Job] = {}
         self._by_host: dict[str, dict[Process, Job]] = {}
@@ -48,7 +50,7 @@ class Jobs:
         if job is None or job.is_restart(state):
             if job is not None:
                 job.restarted = True
-            job = self._current[state.world] = Job(state.world)
+            job = self._current[state.world] = Job(state.world, self._timeouts)
             self.all.append(job)
         return job
 
@@ -57,7 +59,7 @@ class Jobs:
         for job in self.all:
             if job.restarted and job.name == state.world and state.rank not in job.states:
                 return job
-        job = Job(state.world)
+        job = Job(state.world, self._timeouts)
         job.restarted = True
         self.all.insert(self.all.index(current), job)
         return job

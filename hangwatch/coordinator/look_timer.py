@@ -9,13 +9,15 @@ from math import inf
 
 from hangwatch.coordinator.census import Census
 from hangwatch.diagnosis.lifecycle import State
+from hangwatch.model.timeouts import Timeouts
 
 _RANKS_PER_S = 2000  # a diagnosis reads about six times as many
 _FLOOD = 256  # ranks that have stopped moving since the last tick
 
 
 class LookTimer:
-    def __init__(self) -> None:
+    def __init__(self, timeouts: Timeouts) -> None:
+        self._timeouts = timeouts
         self._looked = -inf
         self._news: object = None  # as of then
         self._still = 0
@@ -35,7 +37,8 @@ class LookTimer:
             self._still if state.hang else None,  # any rank that moves may be the hang's end
         )
         rested = self._looked + min(beat, len(census.living) / _RANKS_PER_S)
-        is_time = any(self._looked < at <= now for at in state.deadlines) or rested <= now
+        deadlines = state.deadlines(self._timeouts)
+        is_time = any(self._looked < at <= now for at in deadlines) or rested <= now
         if news == self._news and not is_time:
             return False
         self._looked, self._news = now, news

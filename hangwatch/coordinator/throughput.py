@@ -24,7 +24,7 @@ class Throughput:
     def __init__(self, job: Job, hosts: Hosts, baseline: Speed | None) -> None:
         self.job, self._hosts, self._baseline = job, hosts, baseline
         self._timer = LapTimer()
-        self.pace, self._account = Pace(baseline), Account()
+        self.pace, self._account = Pace(job.timeouts, baseline), Account()
         self.answers: dict[int, Profile] = {}  # to the last `ask`
         self._profiled_after = 0.0
         self._close_look_after = _FIRST_CLOSE_LOOK_S
@@ -40,7 +40,8 @@ class Throughput:
         """Returns the lap that has just ended. None counts while the job hangs or is suspended."""
         states = self.job.states
         if self._timer.has_changed_loop(states):
-            self.pace, self._account, self._speed = Pace(self._baseline), Account(), None
+            self.pace = Pace(self.job.timeouts, self._baseline)
+            self._account, self._speed = Account(), None
             self._profiled_after = 0.0
         self._take_profiles()
         lap = self._timer.look(states, self._hosts.interval, self.pace.shortest_lap)
@@ -64,7 +65,7 @@ class Throughput:
 
     def accept_speed(self) -> None:
         """Takes the job's heavier steps as its usual ones from now on."""
-        self.pace = Pace(self._baseline)
+        self.pace = Pace(self.job.timeouts, self._baseline)
 
     def _take_profiles(self) -> None:
         for rank, profile in self.job.take_profiles():

@@ -35,7 +35,7 @@ class Watcher:
         self.collector, self.state = collector, state
         self._incident_log, self._start, self._kill = incident_log, start, kill
         self.busy = asyncio.Lock()
-        self._timer = LookTimer()
+        self._timer = LookTimer(self.job.timeouts)
         self._bundle: Bundle | None = None
         self._stalls: dict[str, Stall] = {}  # by place, the latest told last
 
@@ -51,7 +51,9 @@ class Watcher:
                 await self._play([Event("look", self._evidence(is_calm))])
 
     def _evidence(self, is_calm: bool) -> Evidence:
-        return Evidence(self.job.size, {}) if is_calm else self.collector.evidence()
+        if is_calm:
+            return Evidence(self.job.size, {}, timeouts=self.job.timeouts)
+        return self.collector.evidence()
 
     async def tell(self, kind: EventKind, status: int | None = None) -> None:
         """Gives the life cycle an event, with the heartbeats as they are when its turn comes."""

@@ -15,7 +15,6 @@ from hangwatch.diagnosis.causes import (
     rendezvous,
     unreachable,
 )
-from hangwatch.diagnosis.timeouts import TIMEOUTS
 from hangwatch.diagnosis.why import (
     aborted,
     diversion,
@@ -92,7 +91,7 @@ def diagnose_stall(evidence: Evidence) -> Verdict | None:
 def suspect_stall(evidence: Evidence) -> bool:
     """Tells whether stacks are worth taking for `diagnose_stall`. A moving job costs one pass."""
     longest = max((s.quiet_for for s in evidence.ranks.values() if s.life != "gone"), default=0)
-    return longest >= TIMEOUTS.stall.seconds and diagnose_stall(evidence) is not None
+    return longest >= evidence.timeouts.stall.seconds and diagnose_stall(evidence) is not None
 
 
 def suspect(evidence: Evidence) -> Verdict | None:

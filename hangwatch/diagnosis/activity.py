@@ -11,12 +11,11 @@ from msgspec.structs import replace
 
 from hangwatch.diagnosis import idleness
 from hangwatch.model.base import Record
+from hangwatch.model.cadence import TALKING_S
 from hangwatch.model.rank import WORKING_BYTES_PER_S, WORKING_CORES, Activity
 from hangwatch.model.sample import ProcessSample, Sample, ThreadSample, bulk_traffic
 from hangwatch.model.stack import Blocker, Dump
 
-WINDOW_S = 0.9  # between samples; over less, one wake-up of a housekeeping thread looks like work
-TALKING_S = 8.0  # after a thread's last operation; a round of heartbeats can take as long
 _STARVED_SHARE = 0.7  # of the time spent wanting a core, on a machine that has none to give
 _UNRELATED_BYTES_PER_S = 500_000  # more than a monitor that keeps running nvidia-smi
 _GROWTH_BYTES = 1 << 20

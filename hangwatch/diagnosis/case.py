@@ -4,12 +4,10 @@ from functools import cached_property
 
 from hangwatch.diagnosis import graph, locate
 from hangwatch.diagnosis.needs import Needs
-from hangwatch.diagnosis.timeouts import TIMEOUTS
 from hangwatch.diagnosis.waits import Wait, wait_of
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.rank import RankState
-
-_STILL_S = TIMEOUTS.still.seconds
+from hangwatch.model.timeouts import Timeouts
 
 
 class Case:
@@ -17,6 +15,8 @@ class Case:
         self.evidence = evidence
         self.is_stall = is_stall  # asks whom the job waits for, and not whether it will go on
         self.ranks = evidence.ranks
+        self.timeouts = evidence.timeouts
+        self._still = evidence.timeouts.still.seconds
         self.needs = Needs(evidence)
 
     def awake(self, seconds: float) -> float:
@@ -49,7 +49,7 @@ class Case:
     def has_stalled_rank(self) -> bool:
         living = self.living.values()
         suspended = len(living) > 1 and all(state.life == "stopped" for state in living)
-        return not suspended and any(self.quiet(state) >= _STILL_S for state in living)
+        return not suspended and any(self.quiet(state) >= self._still for state in living)
 
     def stood_still(self, state: RankState) -> bool:
         """Tells whether a rank is the same in both rounds, and so at one moment with all such."""
@@ -59,7 +59,7 @@ class Case:
         state = self.heard.get(rank)
         return state is not None and (
             self.evidence.earlier.get(rank, state.marker) != state.marker
-            or self.quiet(state) < _STILL_S
+            or self.quiet(state) < self._still
         )
 
     @cached_property
@@ -67,7 +67,7 @@ class Case:
         """The wait of each rank that has been in one for a while. A stopped rank has none."""
         found = {}
         for rank, state in self.living.items():
-            if state.life != "stopped" and self.quiet(state) >= _STILL_S:
+            if state.life != "stopped" and self.quiet(state) >= self._still:
                 wait = wait_of(state, self.needs)
                 if wait:
                     found[rank] = wait
@@ -82,7 +82,7 @@ class Case:
             if state.has_left
             and state.probed
             and self.stood_still(state)
-            and _is_settled(state)
+            and _is_settled(state, self.timeouts)
             and not locate.in_callback(state, self.evidence.dumps.get(rank))
         )
 
@@ -101,13 +101,14 @@ class Case:
         return graph.deadlocked(helpless, self.left)
 
 
-def _is_settled(state: RankState) -> bool:
-    if state.life != "gone" and state.quiet_for < _STILL_S:  # its heartbeats are still brief
+def _is_settled(state: RankState, timeouts: Timeouts) -> bool:
+    still = timeouts.still.seconds
+    if state.life != "gone" and state.quiet_for < still:  # its heartbeats are still brief
         return False
-    if state.exit and state.life == "gone" and state.has_failed and state.exit.age < _STILL_S:
+    if state.exit and state.life == "gone" and state.has_failed and state.exit.age < still:
         return False  # it is a crash, once the other ranks' ends have been heard of
     if state.exit is None or any(operation.kind == "finalize" for operation in state.pending):
         return True
     # One that is on its way out will soon be a crash. One that never joined may have been a helper
     # script, with the real program still to come.
-    return state.exit.age >= TIMEOUTS.leaving.seconds or (state.life == "gone" and state.joined)
+    return state.exit.age >= timeouts.leaving.seconds or (state.life == "gone" and state.joined)

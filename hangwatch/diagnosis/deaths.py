@@ -8,17 +8,11 @@ from msgspec.structs import replace
 from hangwatch.model import signals
 from hangwatch.model.operation import Operation
 from hangwatch.model.rank import Exit, RankState
+from hangwatch.model.timeouts import Timeouts
 from hangwatch.probe.frameworks import known
 
 TEARDOWN = ("SIGTERM", "SIGINT", "SIGHUP")
 FAULTS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE")
-# A rank that faults can still be printing its backtrace when the launcher has killed the others.
-_FAULT_LEAD_S = 2.0
-_FREEING_S = 2.0  # the OOM killer's victim is still giving up its memory when the others are killed
-_SAME_MOMENT_S = 0.001  # no launcher reacts faster, so the agent learnt of both at once
-_SAME_BEAT_S = 0.6  # all that is known of ends on different hosts, or of one that nobody timed
-_READ_APART_S = 0.2  # ages are read one rank after another
-_ABORTING_S = 30.0  # a watchdog takes down a rank's communicators within this
 _PEER_GONE = re.compile("|".join(known("peer_gone")), re.IGNORECASE)
 _TIMED_OUT = re.compile(r"timed out|timeout", re.IGNORECASE)
 # These may quote a signature that has a parameter named timeout.
@@ -69,7 +63,7 @@ def watchdog_limit(state: RankState) -> float:
     return min((comm.timeout for comm in state.communicators if comm.timeout), default=0.0)
 
 
-def timed_out(state: RankState) -> float | None:
+def timed_out(state: RankState, timeouts: Timeouts) -> float | None:
     """Returns how long ago a watchdog broke off the wait for which it ended this rank, or None."""
     end, limit = state.exit, watchdog_limit(state)
     if end is None or not limit or state.size < 2:
@@ -80,7 +74,7 @@ def timed_out(state: RankState) -> float | None:
     enough = 0.75 * limit
     # It may first abort the communicator. That ends the wait, and the program runs on a little.
     ended = (o.age - o.duration for o in state.recent if o.duration and o.duration >= enough)
-    if (ago := min(ended, default=None)) is not None and ago - end.age < _ABORTING_S:
+    if (ago := min(ended, default=None)) is not None and ago - end.age < timeouts.aborting:
         return ago
     return end.age if state.quiet_for - end.age >= enough else None
 
@@ -126,13 +120,13 @@ def was_dismissed(state: RankState) -> bool:
     return end.failure is None or end.failure.type in ("SystemExit", "KeyboardInterrupt")
 
 
-def is_shutdown(failed: Sequence[RankState]) -> bool:
+def is_shutdown(failed: Sequence[RankState], timeouts: Timeouts) -> bool:
     """Tells whether these ends began with the launcher's decision, and not with a rank's death."""
     began = max((end_of(s).dismissed or 0.0 for s in failed if was_dismissed(s)), default=None)
     if began is None:
         return False
     others = (state for state in failed if not was_dismissed(state))
-    return all(is_consequence(s) and end_of(s).age < began + _READ_APART_S for s in others)
+    return all(is_consequence(s) and end_of(s).age < began + timeouts.read_apart for s in others)
 
 
 def last_operation(state: RankState) -> Operation | None:
@@ -147,7 +141,7 @@ def last_operation(state: RankState) -> Operation | None:
     return under_way[-1] if under_way and not end_of(state).failure else None
 
 
-def earliest(failed: Sequence[RankState]) -> list[RankState]:
+def earliest(failed: Sequence[RankState], timeouts: Timeouts) -> list[RankState]:
     """Returns the ranks that may have failed first, as far as the clocks show, likeliest first."""
     # Ages are read one rank after another, so those of one host are put on a common footing.
     read_at: dict[str, float] = {}
@@ -158,14 +152,15 @@ def earliest(failed: Sequence[RankState]) -> list[RankState]:
     def lead(state: RankState) -> float:
         end = end_of(state)
         age = read_at[state.host] - end.at if end.at else end.age
-        return age + _FAULT_LEAD_S * (end.signal in FAULTS)
+        # A rank that faults may still be printing its backtrace when the others are killed.
+        return age + timeouts.slow_death * (end.signal in FAULTS)
 
     def is_rival(state: RankState) -> bool:
         ends = end_of(state), end_of(first)
         if state.host == first.host and all(end.out_of_memory and not end.failure for end in ends):
-            return lead(first) - lead(state) < _FREEING_S
+            return lead(first) - lead(state) < timeouts.slow_death
         timed = state.host == first.host and end_of(state).at and end_of(first).at
-        return lead(first) - lead(state) < (_SAME_MOMENT_S if timed else _SAME_BEAT_S)
+        return lead(first) - lead(state) < (timeouts.same_moment if timed else timeouts.same_beat)
 
     own = sorted([s for s in failed if not is_consequence(s)] or failed, key=lead, reverse=True)
     first = own[0]

@@ -14,17 +14,16 @@ from hangwatch.diagnosis.case import Case
 from hangwatch.diagnosis.deaths import gave_up
 from hangwatch.diagnosis.stall import OpenStall
 from hangwatch.diagnosis.standstill import Standstill
-from hangwatch.diagnosis.timeouts import SLOWEST_BEAT_S, STEADY_LOOK_S, TIMEOUTS
 from hangwatch.diagnosis.verdicts import debugged_ranks
 from hangwatch.model.base import Value
+from hangwatch.model.cadence import SLOWEST_BEAT_S, STEADY_LOOK_S
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.plan import Kill
 from hangwatch.model.ranges import name_ranks
+from hangwatch.model.timeouts import Timeouts
 from hangwatch.model.verdict import Verdict
 
 _TOLD_AGAIN = 2  # a pause that recurs is told again at this many times its longest so far
-_FIRST_BACK_OFF_S, _LONGEST_BACK_OFF_S = 0.5, 30.0
-_RECHECK_S = 5.0  # before another try at a kill, when the stacks spoke against the last
 _LOST = "nothing more was heard of the job."
 _SPARED = "a debugger holds a rank, so --kill-after will not end the job."
 _SIGNALLED = "a signal to hangwatch ended the job."
@@ -79,7 +78,7 @@ class State(Value, frozen=True):
     resolved: int = 0  # how many hangs have cleared by themselves
     before_deaths: Evidence | None = None  # the last look at which no rank had failed
     not_before: float = 0.0  # for the next second round, after one that showed nothing
-    back_off: float = _FIRST_BACK_OFF_S
+    back_off: float = 0.0  # how long the last such wait was, if they have come in a row
     is_spared: bool = False  # somebody is at a debugger
     awaits_save: bool = False  # the user has been told that a kill waits for one
     stall: OpenStall | None = None
@@ -98,14 +97,13 @@ class State(Value, frozen=True):
             return False
         return self.hang.clear_since is None
 
-    @property
-    def deadlines(self) -> list[float]:
-        """The times from which the same evidence may lead to something new."""
+    def deadlines(self, timeouts: Timeouts) -> list[float]:
+        """Returns the times from which the same evidence may lead to something new."""
         found = [self.not_before]
         if self.kill_after is not None and self.phase in ("hung", "crashed"):
             found.append(self.reported_at + self.kill_after)
         if self.hang and (since := self.hang.clear_since) is not None:
-            found += [since + TIMEOUTS.recovered.seconds, since + TIMEOUTS.back_at_work.seconds]
+            found += [since + timeouts.recovered.seconds, since + timeouts.back_at_work.seconds]
         return found
 
 
@@ -138,7 +136,7 @@ def _advance(state: State, event: Event, now: float) -> Step:
         case "moving" | "stalled", "look":
             return _look(state, evidence, now)
         case "confirming", "look":  # the answer was lost
-            return _back_off(state, now)
+            return _back_off(state, evidence.timeouts, now)
         case "confirming", "answer":
             return (_last_answer if evidence.hurried else _answer)(state, evidence, now)
         case "confirming", "fallback" if event.verdict:
@@ -166,7 +164,7 @@ def _is_lost(evidence: Evidence) -> bool:
     silent, ranks = evidence.silent, evidence.ranks
     if not silent or any(s.life != "gone" and s.rank not in silent for s in ranks.values()):
         return False
-    limit = TIMEOUTS.lost_job if len(silent) < len(ranks) else TIMEOUTS.cut_off
+    limit = evidence.timeouts.lost_job if len(silent) < len(ranks) else evidence.timeouts.cut_off
     return min(silent.values()) >= limit.seconds
 
 
@@ -176,7 +174,7 @@ def _is_too_old_for_silence(evidence: Evidence) -> bool:
     if not silent or evidence.interval <= STEADY_LOOK_S or min(silent.values()) > SLOWEST_BEAT_S:
         return False
     others = [s for rank, s in evidence.ranks.items() if rank not in silent and s.life != "gone"]
-    return bool(others) and all(s.quiet_for >= TIMEOUTS.still.seconds for s in others)
+    return bool(others) and all(s.quiet_for >= evidence.timeouts.still.seconds for s in others)
 
 
 def _look(state: State, evidence: Evidence, now: float) -> Step:
@@ -194,12 +192,12 @@ def _look(state: State, evidence: Evidence, now: float) -> Step:
         or (state.stall is None and suspect_stall(evidence))
     ):
         return _confirm(state, evidence)
-    return replace(state, back_off=_FIRST_BACK_OFF_S), []
+    return replace(state, back_off=0.0), []
 
 
 def _begin_stall(state: State, evidence: Evidence, now: float) -> Step:
     if state.stall or not (verdict := diagnose_stall(evidence)):
-        return _back_off(state, now)
+        return _back_off(state, evidence.timeouts, now)
     stall = OpenStall.of(verdict, evidence, now)
     state = replace(state, phase="stalled", stall=stall)
     if stall.place in state.pauses:
@@ -220,9 +218,9 @@ def _confirm(state: State, evidence: Evidence) -> Step:
     return replace(state, phase="confirming"), [Action("confirm", evidence)]
 
 
-def _back_off(state: State, now: float) -> Step:
-    longer = min(2 * state.back_off, _LONGEST_BACK_OFF_S)
-    state = replace(state, not_before=now + state.back_off, back_off=longer)
+def _back_off(state: State, timeouts: Timeouts, now: float) -> Step:
+    seconds = min(2 * state.back_off or timeouts.first_back_off, timeouts.longest_back_off)
+    state = replace(state, not_before=now + seconds, back_off=seconds)
     return replace(state, phase="stalled" if state.stall else "moving"), []
 
 
@@ -263,8 +261,9 @@ def _keep_stall(state: State, evidence: Evidence, verdict: Verdict, now: float) 
 
 def _last_answer(state: State, evidence: Evidence, now: float) -> Step:
     hung = None
-    if any(rank.exit and rank.exit.age < 2 for rank in evidence.ranks.values()):
-        hung = _earlier(state, evidence, now)  # Slurm signals the ranks at the same moment as us
+    lately = evidence.timeouts.signalled_with_us
+    if any(rank.exit and rank.exit.age < lately for rank in evidence.ranks.values()):
+        hung = _earlier(state, evidence, now)
     elif verdict := diagnose_hang(evidence):
         return _found(state, evidence, verdict, now)
     return _close(hung or (state, []), evidence, now, _SIGNALLED)
@@ -313,10 +312,8 @@ def _follow(state: State, event: Event, now: float) -> Step:
     is_clear = not casualties and (moved or (not suspected and hang.is_at_work(evidence)))
     state = replace(state, hang=(hang := hang.cleared(is_clear, now)))
     if hang.clear_since is not None:
-        if (
-            now - hang.clear_since
-            >= (TIMEOUTS.recovered if moved else TIMEOUTS.back_at_work).seconds
-        ):
+        limit = evidence.timeouts.recovered if moved else evidence.timeouts.back_at_work
+        if now - hang.clear_since >= limit.seconds:
             return _resolve(state, evidence, hang.clear_since - hang.began)
     elif suspected and not moved and _may_kill(state, now):
         # The trouble may be only that hangwatch cannot see part of the job.
@@ -343,7 +340,8 @@ def _kill(state: State, event: Event, now: float) -> Step:
     if event.kind != "recheck":
         if now < state.not_before:
             return state, []
-        return replace(state, not_before=now + _RECHECK_S), [Action("recheck", evidence)]
+        state = replace(state, not_before=now + evidence.timeouts.recheck)
+        return state, [Action("recheck", evidence)]
     how = f"ending the {state.kill}, as --kill-after asked."
     state, actions = _close((state, []), evidence, now, how)
     return state, [*actions, Action("kill", evidence)]

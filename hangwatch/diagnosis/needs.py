@@ -4,7 +4,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 from hangwatch.diagnosis.locate import engine_is_opaque
-from hangwatch.diagnosis.timeouts import TIMEOUTS
 from hangwatch.diagnosis.why import mpi_holds
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.operation import ANY, KINDS, SEQUENCED, Communicator, Operation
@@ -58,6 +57,7 @@ class Needs:
 
     def __init__(self, evidence: Evidence) -> None:
         self._size = evidence.size
+        self._still = evidence.timeouts.still.seconds
         # The ranks whose flight logs can be believed.
         self._known = {
             rank: state
@@ -168,7 +168,9 @@ class Needs:
         of the network.
         """
         return frozenset(
-            rank for rank in ranks if (state := self._known.get(rank)) and not _attends(state)
+            rank
+            for rank in ranks
+            if (state := self._known.get(rank)) and not _attends(state, self._still)
         )
 
     @cached_property
@@ -292,11 +294,9 @@ def _engine_wait(state: RankState) -> Operation | None:
     return next(operation for operation in state.pending if operation.kind == "local")
 
 
-def _attends(state: RankState) -> bool:
+def _attends(state: RankState, still: float) -> bool:
     inside = state.polling or any(operation.mode != "async" for operation in state.pending)
-    return state.life == "gone" or (
-        inside and state.life != "stopped" and state.quiet_for >= TIMEOUTS.still.seconds
-    )
+    return state.life == "gone" or (inside and state.life != "stopped" and state.quiet_for >= still)
 
 
 def _has_other_parts(state: RankState, operation: Operation) -> bool:

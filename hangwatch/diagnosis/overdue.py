@@ -3,23 +3,22 @@
 from math import inf
 
 from hangwatch.diagnosis.case import Case
-from hangwatch.diagnosis.timeouts import TIMEOUTS, Limit
 from hangwatch.model.operation import Operation
 from hangwatch.model.rank import Activity, RankState
+from hangwatch.model.timeouts import Limit
 
 # Healthy links are faster than this, so a large message gets time in proportion.
 _SLOWEST_BYTES_PER_S = 10e6
 _BUSY_NETWORK_BYTES_PER_S = 1e6
-_BEFORE_TIMEOUT_S = 30.0  # to take stacks while the ranks live
 
 
 def seconds(case: Case, limit: Limit) -> float:
-    return max(limit.given(case.evidence.learned), _allowed(case, limit))
+    return max(case.evidence.learned.stretch(limit), _allowed(case, limit))
 
 
 def _allowed(case: Case, limit: Limit) -> float:
     """Returns how long the job has said that it may wait, if that has a bearing on this limit."""
-    return case.group_timeout - _BEFORE_TIMEOUT_S if limit.is_open else 0.0
+    return case.group_timeout - case.timeouts.before_group_timeout if limit.is_open else 0.0
 
 
 def needed_for(state: RankState) -> float:
@@ -42,11 +41,11 @@ def fixed_limit(case: Case, state: RankState | None = None) -> float | None:
     """Returns the limit that applies even to a working rank: a stall's, or the user's if set."""
     section = state.section_timeout if state else 0.0
     if case.is_stall:
-        return section or seconds(case, TIMEOUTS.stall)
+        return section or seconds(case, case.timeouts.stall)
     # A rank that is watched from outside never records anything.
     limit = section or case.evidence.timeout if state is None or state.probed else None
     if case.evidence.hurried:
-        return min(limit or TIMEOUTS.hurried.seconds, TIMEOUTS.hurried.seconds)
+        return min(limit or case.timeouts.hurried.seconds, case.timeouts.hurried.seconds)
     return limit
 
 
@@ -58,7 +57,7 @@ def have_waited(case: Case, limit: Limit) -> bool:
 
 def is_idle(case: Case, state: RankState) -> bool:
     """Tells whether a rank has done no work for a good part of its silence, or for a while."""
-    enough = min(case.quiet(state) / 3, TIMEOUTS.idle.seconds)
+    enough = min(case.quiet(state) / 3, case.timeouts.idle.seconds)
     return state.activity is not None and state.activity.idle_for >= enough
 
 
@@ -82,28 +81,28 @@ def is_overdue(case: Case, state: RankState, awaited: bool) -> bool:
     if activity is None:
         return False
     is_sure = is_closed(case, activity) or state.life == "stopped"
-    idle = TIMEOUTS.idle if is_sure else TIMEOUTS.unsure
+    idle = case.timeouts.idle if is_sure else case.timeouts.unsure
     idle_for = min(case.awake(activity.idle_for), needed)
     if idle_for >= max(seconds(case, idle), case.evidence.timeout or 0):
         return True
     if not awaited and not (state.probed and state.has_progressed):
         return False
-    spinning = TIMEOUTS.spinning if awaited else TIMEOUTS.spinning_alone
+    spinning = case.timeouts.spinning if awaited else case.timeouts.spinning_alone
     if min(case.awake(activity.frozen_for), needed) >= seconds(case, spinning):
         return True
-    return awaited and quiet >= seconds(case, TIMEOUTS.working)
+    return awaited and quiet >= seconds(case, case.timeouts.working)
 
 
 def is_frozen(case: Case, state: RankState, limit: Limit, extra: float = 0.0) -> bool:
     """Tells whether a rank that spins while it waits has shown no other sign of work so long."""
     if (fixed := fixed_limit(case, state)) is not None:
         return case.quiet(state) >= fixed
-    longest = max(min(seconds(case, limit) + extra, limit.cap), _allowed(case, limit))
+    longest = max(min(seconds(case, limit) + extra, limit.longest), _allowed(case, limit))
     return state.activity is not None and case.awake(state.activity.frozen_for) >= longest
 
 
 def is_lost_in_transit(case: Case, state: RankState, operation: Operation) -> bool:
     extra = max(operation.nbytes, 0) / _SLOWEST_BYTES_PER_S
     if state.activity and state.activity.network_rate >= _BUSY_NETWORK_BYTES_PER_S:
-        extra += TIMEOUTS.transit.seconds
-    return is_frozen(case, state, TIMEOUTS.transit, extra)
+        extra += case.timeouts.transit.seconds
+    return is_frozen(case, state, case.timeouts.transit, extra)

@@ -7,10 +7,9 @@ from hangwatch.diagnosis.deaths import end_of, is_teardown
 from hangwatch.model.ranges import name_ranks
 from hangwatch.model.rank import RankState
 from hangwatch.model.run import Summary
+from hangwatch.model.timeouts import Timeouts
 from hangwatch.model.verdict import Verdict
 
-# A job that trains this long may have saved where nobody looked, as to an object store.
-_SURELY_SAVED_S = 15 * 60
 _ENDING_STATUSES = {128 + 1: "SIGHUP", 128 + 2: "SIGINT", 128 + 15: "SIGTERM"}
 
 
@@ -40,7 +39,7 @@ class Decision(NamedTuple):
     reason: str
 
 
-def decide(attempts: Sequence[Attempt], most_restarts: int) -> Decision:
+def decide(attempts: Sequence[Attempt], most_restarts: int, timeouts: Timeouts) -> Decision:
     """Says what follows the last of these attempts, which are oldest first."""
     last = attempts[-1]
     if last.status == 0:
@@ -49,7 +48,7 @@ def decide(attempts: Sequence[Attempt], most_restarts: int) -> Decision:
         return Decision(False, f"the job was ended by {signal}")
     if len(attempts) > most_restarts:
         return Decision(False, f"--restart {most_restarts} allows no more attempts")
-    if (earlier := _repeated(attempts)) is not None:
+    if (earlier := _repeated(attempts, timeouts)) is not None:
         return Decision(
             False,
             f"attempts {earlier} and {len(attempts) - 1} both ended in a {last.fault}, with no "
@@ -59,7 +58,7 @@ def decide(attempts: Sequence[Attempt], most_restarts: int) -> Decision:
     return Decision(True, f"attempt {len(attempts) - 1} ended {how}")
 
 
-def _repeated(attempts: Sequence[Attempt]) -> int | None:
+def _repeated(attempts: Sequence[Attempt], timeouts: Timeouts) -> int | None:
     """Returns an earlier attempt that met the last one's fault, with no progress since.
 
     Each attempt counts its steps from zero, so they show no progress by themselves. A fault after
@@ -70,17 +69,17 @@ def _repeated(attempts: Sequence[Attempt]) -> int | None:
     if fault is None or not fault.where:
         return None
     for later in range(len(attempts) - 1, 0, -1):
-        if _may_have_progressed(attempts[later]):
+        if _may_have_progressed(attempts[later], timeouts):
             return None
         if attempts[later - 1].fault == fault:
             return later - 1
     return None
 
 
-def _may_have_progressed(attempt: Attempt) -> bool:
+def _may_have_progressed(attempt: Attempt, timeouts: Timeouts) -> bool:
     if attempt.never_began:
         return False
-    return attempt.may_have_saved or attempt.trained >= _SURELY_SAVED_S
+    return attempt.may_have_saved or attempt.trained >= timeouts.surely_saved
 
 
 def obeyed_signal(ranks: Sequence[RankState], size: int) -> str:

@@ -3,7 +3,6 @@
 from msgspec.structs import replace
 
 from hangwatch.diagnosis import diagnose_stall, suspect_stall
-from hangwatch.diagnosis.timeouts import TIMEOUTS
 from hangwatch.model.base import Value
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.rank import RankState
@@ -21,7 +20,7 @@ class OpenStall(Value, frozen=True):
     def of(cls, verdict: Verdict, evidence: Evidence, now: float) -> "OpenStall":
         living = [state for state in evidence.ranks.values() if state.life != "gone"]
         longest = max(state.quiet_for for state in living)
-        still = [s for s in living if s.quiet_for >= min(longest, TIMEOUTS.stall.seconds)]
+        still = [s for s in living if s.quiet_for >= min(longest, evidence.timeouts.stall.seconds)]
         blamed = _blamed(verdict)
         watched = [state for state in still if state.rank in blamed] or still
         markers = {state.rank: state.marker for state in watched}
@@ -44,9 +43,8 @@ class OpenStall(Value, frozen=True):
             return False
         moved = [s is None or s.marker != marker or s.life == "gone" for s, marker in states]
         # A rank may be idle for good, like a server, or record nothing, like one with no probe.
-        works = any(
-            s and s.activity and s.activity.idle_for < 1 and not s.probed for s, _ in states
-        )
+        unprobed = (state.activity for state, _ in states if state and not state.probed)
+        works = any(each and each.idle_for < evidence.timeouts.resting for each in unprobed)
         return all(moved) or ((any(moved) or works) and not suspect_stall(evidence))
 
 

@@ -22,9 +22,10 @@ class Standstill(Value, frozen=True):
         ranks = evidence.ranks
         blamed = frozenset(culprit.rank for culprit in verdict.culprits)
         present = {rank: state for rank, state in ranks.items() if not state.has_left}
+        still = evidence.timeouts.still.seconds
         watched = (
             [present[rank] for rank in blamed if rank in present]
-            or [state for state in present.values() if state.quiet_for >= 1]
+            or [state for state in present.values() if state.quiet_for >= still]
             or list(ranks.values())
         )
         failed = frozenset(rank for rank, state in ranks.items() if state.has_failed)
@@ -46,10 +47,11 @@ class Standstill(Value, frozen=True):
     def is_at_work(self, evidence: Evidence) -> bool:
         """Tells whether a culprit is busy again, although it has recorded nothing new."""
         stopped = any(state.life == "stopped" for state in evidence.ranks.values())
-        return not (evidence.silent or stopped) and any(
-            (state := evidence.ranks.get(rank)) and state.activity and state.activity.idle_for < 1
-            for rank in self.markers.keys() & self.blamed
-        )
+        if evidence.silent or stopped:
+            return False
+        culprits = self.markers.keys() & self.blamed & evidence.ranks.keys()
+        activities = (evidence.ranks[rank].activity for rank in culprits)
+        return any(each and each.idle_for < evidence.timeouts.resting for each in activities)
 
     def cleared(self, is_clear: bool, now: float) -> "Standstill":
         since = now if self.clear_since is None else self.clear_since
@@ -60,7 +62,7 @@ class Standstill(Value, frozen=True):
         waiters = [
             r
             for r, s in evidence.ranks.items()
-            if (gave_up(s) or timed_out(s) is not None) and r not in self.blamed
+            if (gave_up(s) or timed_out(s, evidence.timeouts) is not None) and r not in self.blamed
         ]
         if not waiters:
             return "the job died while it hung."

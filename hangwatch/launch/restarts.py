@@ -60,7 +60,8 @@ class Leader:
         status, signal = supervisor.status, supervisor.events.signal or ranks_signal
         saved = bool(status) and not signal and self._files.have_changed(self._since)
         self._attempts.append(attempt_of(summary, status, signal, saved))
-        self._decision = decide(self._attempts, self._plan.policy.restart)
+        policy = self._plan.policy
+        self._decision = decide(self._attempts, policy.restart, policy.timeouts)
         if self._decision.restart and not supervisor.clear():
             self._decision = Decision(False, _UNKILLABLE)
         return self._decision

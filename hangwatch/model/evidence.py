@@ -6,6 +6,10 @@ from hangwatch.model.base import Record
 from hangwatch.model.rank import RankState
 from hangwatch.model.speed import Loss
 from hangwatch.model.stack import Dump
+from hangwatch.model.timeouts import Limit, Timeouts
+
+_MARGIN = 2  # over the longest pause that the job has come back from
+_STEPS = 3
 
 
 class LearnedPauses(Record):
@@ -16,6 +20,11 @@ class LearnedPauses(Record):
     asleep: float = 0.0
     busy: float = 0.0
     operation: float = 0.0  # with every rank inside the same one
+
+    def stretch(self, limit: Limit) -> float:
+        """Returns the limit's seconds for a job that has shown these steps and pauses."""
+        pauses: list[float] = [_MARGIN * getattr(self, name) for name in limit.learns]
+        return min(max(limit.seconds, _STEPS * self.step, *pauses), limit.longest)
 
 
 class Evidence(Record):
@@ -37,3 +46,4 @@ class Evidence(Record):
     many_hosts: bool = False
     status: int | None = None  # the launcher's, once it has exited
     loss: Loss | None = None  # of speed, in the evidence of a slowdown
+    timeouts: Timeouts = Timeouts()

@@ -4,6 +4,7 @@ from typing import Literal
 
 from hangwatch.model.base import Record
 from hangwatch.model.run import Run
+from hangwatch.model.timeouts import Timeouts
 
 DEFAULT_OUT = "hangwatch-out"
 
@@ -17,6 +18,7 @@ class Policy(Record):
     baseline: str = ""  # the absolute path of an earlier run
     kill: Kill = "job"  # what `kill_after` ends
     restart: int = 0  # how often the command may be started again
+    timeouts: Timeouts = Timeouts()
 
 
 class Plan(Record):

@@ -157,6 +157,12 @@ class RankState(Record):
     is_steady: bool = False  # it keeps making steps, so its agent will look less often
     is_saving: bool = False  # it or a child is writing what may be a checkpoint
 
+    def has_been_idle(self, seconds: float) -> bool:
+        """Tells whether the rank has done no work for so long, and waits for no other rank."""
+        if self.activity is None or self.activity.idle_for < seconds:
+            return False
+        return all(call.mode == "async" or call.kind == "local" for call in self.pending)
+
     @property
     def has_left(self) -> bool:
         """Whether the rank is ending or gone, and so will begin no further operation."""

@@ -2,11 +2,12 @@
 
 from hangwatch.agent.heartbeat_timer import LOOK_S, HeartbeatTimer
 from hangwatch.model.profile import Cores, Profile
+from hangwatch.model.timeouts import Timeouts
 from tests.diagnosis.ranks import call, idle, rank
 
 
 def beats(states_at, interval, seconds):
-    timer = HeartbeatTimer(0.0)
+    timer = HeartbeatTimer(Timeouts(), 0.0)
     timer.interval = interval
     looks = (LOOK_S * number for number in range(1, int(seconds / LOOK_S) + 1))
     return [now for now in looks if timer.is_due(states_at(now), now)]
@@ -37,7 +38,7 @@ def test_a_job_that_stalls_in_every_step_adds_one_beat_a_minute():
 
 def play(states_at, interval, seconds, is_up=lambda _now: True):
     """What is sent and when, as the agent's loop has it. A pulse is None."""
-    timer, sent = HeartbeatTimer(0.0), []
+    timer, sent = HeartbeatTimer(Timeouts(), 0.0), []
     timer.interval = interval
     for now in (LOOK_S * number for number in range(1, int(seconds / LOOK_S) + 1)):
 

@@ -12,6 +12,7 @@ from hangwatch.agent.heartbeats import Packer
 from hangwatch.coordinator.jobs import Jobs
 from hangwatch.coordinator.server.hosts import Hosts
 from hangwatch.model.rank import RankState
+from hangwatch.model.timeouts import Timeouts
 from hangwatch.rpc import changes, codec
 from hangwatch.rpc import watch_pb2 as pb
 from tests.diagnosis.ranks import call, rank
@@ -80,14 +81,14 @@ def held(hosts):
 @pytest.mark.parametrize("seed", range(8))
 def test_the_coordinator_has_what_the_agent_has_whatever_breaks(seed, monkeypatch):
     monkeypatch.setattr(changes, "MOST_CALLS", 12)
-    random, states, hosts = Random(seed), [], Hosts("run", Jobs())
+    random, states, hosts = Random(seed), [], Hosts("run", Jobs(Timeouts()))
     stream, kept = connect(hosts), []
     for _ in range(60):
         states, event = moved(states, random), random.random()
         if event < 0.15:  # the link breaks with a heartbeat on its way, or the coordinator dies
             stream[1].pack(pb.Heartbeat(), states)
             hosts.disconnect(HELLO, stream[0])
-            hosts = hosts if event < 0.08 else Hosts("run", Jobs())
+            hosts = hosts if event < 0.08 else Hosts("run", Jobs(Timeouts()))
             stream = connect(hosts)
         elif event < 0.25:
             send(hosts, stream, None)
@@ -100,7 +101,7 @@ def test_the_coordinator_has_what_the_agent_has_whatever_breaks(seed, monkeypatc
 
 
 def test_only_what_has_changed_is_sent_and_like_ranks_are_kept_once():
-    hosts = Hosts("run", Jobs())
+    hosts = Hosts("run", Jobs(Timeouts()))
     stream = connect(hosts)
     states = [rank(number, 8, 3.0, call("Allreduce")) for number in range(8)]
     first = send(hosts, stream, states)
@@ -123,7 +124,7 @@ def test_a_later_agent_s_fields_are_passed_over():
     [{"quiet_for": 1.0}, {"rank": "0"}, {"pending": [[0] * 9]}, {"communicators": [b"\xc1"]}],
 )
 def test_changes_that_build_on_nothing_or_are_damaged_are_refused(changed):
-    hosts = Hosts("run", Jobs())
+    hosts = Hosts("run", Jobs(Timeouts()))
     data = codec.encode({"ranks": [changed], "calls": [], "anew": False})
     with pytest.raises((ValueError, *codec.MALFORMED)):
         hosts.receive(HELLO, pb.Heartbeat(changes=data), connect(hosts)[0])

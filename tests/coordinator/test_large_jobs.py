@@ -15,6 +15,7 @@ from hangwatch.diagnosis.lifecycle import State
 from hangwatch.diagnosis.standstill import Standstill
 from hangwatch.model.profile import Cores, Profile
 from hangwatch.model.rank import Progress
+from hangwatch.model.timeouts import Timeouts
 from tests.coordinator.rig import Rig
 from tests.diagnosis.ranks import call, idle, rank
 
@@ -80,7 +81,7 @@ CHANGES = st.tuples(
 
 @given(st.lists(CHANGES))
 def test_the_census_is_what_going_through_the_ranks_would_find(changes):
-    job = Job("job")
+    job = Job("job", Timeouts())
     for number, life, quiet in changes:
         if life:
             job.update(replace(rank(number, 4, quiet), life=life))
@@ -95,7 +96,7 @@ def test_the_census_is_what_going_through_the_ranks_would_find(changes):
 
 def looks(size, news, life=MOVING, beat=64):
     """The ticks, half a second apart, that get a diagnosis. `news` has the heartbeats by time."""
-    job, timer, found = Job("job"), LookTimer(), []
+    job, timer, found = Job("job", Timeouts()), LookTimer(Timeouts()), []
     for state in (rank(number, size, 0.1) for number in range(size)):
         job.update(state)
     for now in (tick / 2 for tick in range(24)):
@@ -132,7 +133,7 @@ def test_the_end_of_a_large_jobs_hang_and_its_kill_do_not_wait():
 
 
 def test_the_warning_of_a_process_that_was_no_rank_after_all_is_not_told():
-    job = Job("job")
+    job = Job("job", Timeouts())
     for number in (0, 1):
         job.update(replace(rank(number, 2, 0.1), warnings=(f"of {number}",)))
     job.remove(0)

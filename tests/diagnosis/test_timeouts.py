@@ -1,19 +1,21 @@
 """When a pause becomes a hang, on a virtual clock."""
 
+import re
 from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from hangwatch.coordinator.learned_pauses import PauseLearner
 from hangwatch.diagnosis import diagnose
-from hangwatch.diagnosis.timeouts import TIMEOUTS
 from hangwatch.durations import format_duration
 from hangwatch.model.evidence import LearnedPauses
 from hangwatch.model.rank import Activity
 from hangwatch.model.stack import Blocker, Dump, Frame, Thread
+from hangwatch.model.timeouts import Limit, Timeouts
 from tests.diagnosis.ranks import SPINNING, blame, call, evidence_of, idle, rank
 
+LIMITS = {name: each for name, each in asdict(Timeouts()).items() if isinstance(each, Limit)}
 SECONDS = [*range(1, 130), *range(130, 4000, 10)]
 
 
@@ -102,16 +104,23 @@ def test_pauses_that_each_grow_a_little_raise_a_limit_only_to_its_cap():
 
 def test_no_limit_passes_its_cap():
     endless = LearnedPauses(*[1e6] * 5)
-    assert [limit.given(endless) for limit in TIMEOUTS] == [limit.cap for limit in TIMEOUTS]
+    for limit in LIMITS.values():
+        assert endless.stretch(limit) == (limit.cap or limit.seconds)
 
 
 def test_the_docs_have_the_table_of_timeouts():
-    rows = [
-        f"| {limit.when} | {format_duration(limit.seconds)} | "
-        f"{format_duration(limit.cap) if limit.cap > limit.seconds else ''} | {limit.reason} |"
-        for limit in TIMEOUTS
+    text = (Path(__file__).parents[2] / "docs/causes.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| [^|]+ \| ([^|]+) \| ([^|]*) \| [^|]+ \|$", text, re.M)
+    assert rows == [
+        (name, format_duration(limit.seconds), format_duration(limit.cap) if limit.cap else "")
+        for name, limit in LIMITS.items()
     ]
-    assert "\n".join(rows) in (Path(__file__).parents[2] / "docs/causes.md").read_text()
+
+
+def test_the_limits_are_those_that_come_with_the_evidence():
+    shorter = Timeouts(idle=Limit(2), spinning=Limit(20))
+    assert first_verdict(awaited(idle), timeouts=shorter) == (2, "rank-blocked", [1])
+    assert first_verdict(awaited(spinning), timeouts=shorter) == (20, "rank-spinning", [1])
 
 
 def test_ranks_that_poll_for_a_busy_one_wait_as_long_as_it_may_compute():

@@ -7,6 +7,7 @@ from hangwatch.diagnosis.goodput import Goodput, Look
 from hangwatch.diagnosis.restarts import Attempt, Fault, attempt_of, decide
 from hangwatch.model.run import Downtime, Incident, Run
 from hangwatch.model.stack import Frame
+from hangwatch.model.timeouts import Timeouts
 from hangwatch.model.verdict import Bystanders, Verdict
 from tests.coordinator.rig import Rig
 
@@ -23,20 +24,20 @@ attempts = st.builds(
 
 @given(st.lists(attempts, min_size=1), st.integers(0, 5))
 def test_there_is_no_restart_after_success_or_a_signal_or_past_the_limit(so_far, most):
-    if decide(so_far, most).restart:
+    if decide(so_far, most, Timeouts()).restart:
         assert so_far[-1].status in (1, 124, 137) and not so_far[-1].signal
         assert len(so_far) <= most
 
 
 def test_the_same_fault_is_given_up_on_only_with_no_progress_between():
-    assert not decide([FAILED, FAILED], 9).restart
+    assert not decide([FAILED, FAILED], 9, Timeouts()).restart
     for progress in (
         {"may_have_saved": True},
         {"trained": 3600},
         {"fault": FAULT._replace(step=8)},
     ):
-        assert decide([FAILED, FAILED._replace(**progress)], 9).restart
-    assert decide([Attempt(1), Attempt(1)], 9).restart
+        assert decide([FAILED, FAILED._replace(**progress)], 9, Timeouts()).restart
+    assert decide([Attempt(1), Attempt(1)], 9, Timeouts()).restart
 
 
 def test_a_hang_with_no_culprit_is_known_again_by_the_line_that_waits(tmp_path):
@@ -45,7 +46,7 @@ def test_a_hang_with_no_culprit_is_known_again_by_the_line_that_waits(tmp_path):
     log = Rig(tmp_path).coordinator.incident_log
     log.incidents.append(Incident(1, "job", "", verdict))
     attempt = attempt_of(log.summary(), 124, "", may_have_saved=False)
-    restart, reason = decide([attempt, attempt], 9)
+    restart, reason = decide([attempt, attempt], 9, Timeouts())
     assert not restart and "train.py:21" in reason
 
 

@@ -12,6 +12,7 @@ from hangwatch.diagnosis.slow.verdict import judge
 from hangwatch.model.profile import Cores, HotLine, Profile
 from hangwatch.model.rank import Progress, RankState
 from hangwatch.model.stack import Frame
+from hangwatch.model.timeouts import Timeouts
 
 BEAT = 0.5
 _COUNTS = ("samples", "operations", "nbytes")
@@ -62,7 +63,7 @@ class Watched:
 
     def __init__(self, work, size=2, seconds=300, baseline=None, **options):
         self._beats = heartbeats(work, size, seconds, **options)
-        self._timer, self.pace, self.account = LapTimer(), Pace(baseline), Account()
+        self._timer, self.pace, self.account = LapTimer(), Pace(Timeouts(), baseline), Account()
         self.lasted = self.until(self.pace.has_lasted)
 
     def until(self, condition):

@@ -10,6 +10,7 @@ from hangwatch.model.operation import Communicator, Operation
 from hangwatch.model.plan import Policy
 from hangwatch.model.rank import Rendezvous
 from hangwatch.model.stack import Process
+from hangwatch.model.timeouts import Timeouts
 from tests.diagnosis.ranks import rank
 
 
@@ -28,7 +29,7 @@ def leaders(jobs, *states):
 
 
 def verdict_on(*states):
-    (job,) = leaders(Jobs(), *states)
+    (job,) = leaders(Jobs(Timeouts()), *states)
     earlier = {state.rank: state.marker for state in states}
     return diagnose(replace(job.evidence(0, {}, Policy()), earlier=earlier))
 
@@ -65,15 +66,15 @@ def test_a_rank_that_came_early_is_given_time_to_try_again():
 
 
 def test_jobs_that_have_the_same_ranks_stay_separate():
-    assert len(leaders(Jobs(), joining(0), joining(0, port="7"))) == 2
+    assert len(leaders(Jobs(Timeouts()), joining(0), joining(0, port="7"))) == 2
 
 
 def test_jobs_whose_other_ranks_are_on_their_way_stay_separate():
     late = (Process(9, "python"),)
-    assert len(leaders(Jobs(), joining(0, latecomers=late), joining(1, port="7"))) == 2
+    assert len(leaders(Jobs(Timeouts()), joining(0, latecomers=late), joining(1, port="7"))) == 2
 
 
 def test_jobs_part_again_when_a_rank_comes_after_all():
-    jobs, early = Jobs(), (joining(0), joining(1, port="7"))
+    jobs, early = Jobs(Timeouts()), (joining(0), joining(1, port="7"))
     assert len(leaders(jobs, *early)) == 1
     assert [job.members.keys() for job in leaders(jobs, *early, joining(1))] == [{0, 1}, {1}]

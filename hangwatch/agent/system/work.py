@@ -12,10 +12,10 @@ from typing import Literal, NamedTuple
 from cachetools.func import ttl_cache
 
 from hangwatch.agent.system import proc, sockets
-from hangwatch.diagnosis.timeouts import TIMEOUTS
 from hangwatch.model.sample import Traffic, bulk_traffic
 from hangwatch.probe.flightlog import layout
 
+_LONGEST_WORK_S = 3600.0  # no checkpoint should take longer
 # Small writes and computing may be a save or may be a monitor, which never ends.
 _LONGEST_TRICKLE_S = 60.0
 _BULK_BYTES_PER_S = 64_000
@@ -98,7 +98,7 @@ class WorkWatch:
         if is_bulk:
             self._last_bulk = now
         is_fresh = now - max(self._began, self._last_bulk) < _LONGEST_TRICKLE_S
-        if is_fresh and now - self._began < TIMEOUTS.working.seconds:
+        if is_fresh and now - self._began < _LONGEST_WORK_S:
             self.worked_at = now
 
 

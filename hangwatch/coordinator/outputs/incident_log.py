@@ -153,7 +153,8 @@ def _age(verdict: Verdict | None, evidence: Evidence) -> float:
     if verdict is None or verdict.kind != "hang":
         return 0.0
     # Some ranks may still be moving, on work that needs none of those that hang.
-    return min((s.quiet_for for s in evidence.ranks.values() if s.quiet_for >= 1), default=0.0)
+    still = evidence.timeouts.still.seconds
+    return min((s.quiet_for for s in evidence.ranks.values() if s.quiet_for >= still), default=0.0)
 
 
 def _gpus_of(verdict: Verdict | None, evidence: Evidence) -> dict[int, str]:

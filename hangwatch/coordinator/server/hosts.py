@@ -9,7 +9,7 @@ from itertools import count
 
 from hangwatch.coordinator.job import Job
 from hangwatch.coordinator.jobs import Jobs
-from hangwatch.diagnosis.timeouts import PULSE_S, SLOWEST_BEAT_S, STEADY_LOOK_S
+from hangwatch.model.cadence import PULSE_S, SLOWEST_BEAT_S, STEADY_LOOK_S
 from hangwatch.model.ranges import MAX_RANKS
 from hangwatch.model.rank import RankState
 from hangwatch.model.records import NcclRecords

@@ -5,7 +5,6 @@ from functools import cache
 from hangwatch.diagnosis import graph, locate, overdue
 from hangwatch.diagnosis.case import Case
 from hangwatch.diagnosis.causes import cycle, exited, missing, stuck, transport, unknown
-from hangwatch.diagnosis.timeouts import TIMEOUTS
 from hangwatch.diagnosis.verdicts import judged
 from hangwatch.model.rank import RankState
 from hangwatch.model.verdict import Verdict
@@ -82,7 +81,7 @@ def rule(case: Case) -> Verdict | None:
     gone = case.heard.keys() - case.living.keys()
     if any(map(case.has_just_moved, left | gone | case.waits.keys())):
         return None
-    if left and overdue.have_waited(case, TIMEOUTS.idle):
+    if left and overdue.have_waited(case, case.timeouts.idle):
         left = {rank for rank in left if case.ranks[rank].has_failed} or left
         return exited.explain(case, left, judged(case, left))
     if inside:
@@ -101,7 +100,7 @@ def _of_stalled_ranks(case: Case, roots: list[RankState], awaited: bool) -> Verd
     if awaited:
         # A rank that keeps the others waiting while it records progress is the reason all the same.
         moving = [state for state in roots if not state.section_timeout]
-        late = late or (moving if overdue.have_waited(case, TIMEOUTS.stall) else [])
+        late = late or (moving if overdue.have_waited(case, case.timeouts.stall) else [])
     elif len(late) < len(roots) or all(_is_starting(case, state) for state in roots):
         return None
     return stuck.explain(case, late) if late else None
@@ -142,7 +141,7 @@ def _of_ranks(
     if (rest or others_unknown) and not limited and all(s.life != "stopped" for s in late):
         # An idle rank may be waiting, in some way that we cannot see, for one that works. Unless
         # that one only spins, as it would in a collective that C code has called.
-        spinning = TIMEOUTS.spinning if pressed else TIMEOUTS.spinning_alone
+        spinning = case.timeouts.spinning if pressed else case.timeouts.spinning_alone
         if not all(overdue.is_frozen(case, state, spinning) for state in (*rest, *late)):
             return None
     # Ranks that stalled together are reported together, although their clocks differ a little.
@@ -156,7 +155,7 @@ def _is_overdue(case: Case, state: RankState, awaited: bool) -> bool:
     # It is in a callback, where the agent measures nothing of its main thread but the blocker.
     now = state.activity
     is_sure = now is not None and overdue.is_closed(case, now) and now.blocker.is_endless
-    return overdue.is_frozen(case, state, TIMEOUTS.idle if is_sure else TIMEOUTS.spinning)
+    return overdue.is_frozen(case, state, case.timeouts.idle if is_sure else case.timeouts.spinning)
 
 
 def _is_nearly_overdue(case: Case, state: RankState) -> bool:
@@ -173,11 +172,11 @@ def _of_cycles(case: Case, members: set[int]) -> Verdict | None:
             is_late = overdue.is_overdue(case, state, awaited=True)
         elif state.polling and not overdue.is_idle(case, state):
             # It may as well be computing, and testing a request now and then.
-            is_late = overdue.is_frozen(case, state, TIMEOUTS.spinning)
+            is_late = overdue.is_frozen(case, state, case.timeouts.spinning)
         else:
             # A queued send may yet finish into a buffer, once a busy device comes to it.
             is_held = wait.call.mode == "queued" and wait.operation.kind != "send"
-            limit = TIMEOUTS.idle if is_held else TIMEOUTS.unsure
+            limit = case.timeouts.idle if is_held else case.timeouts.unsure
             is_late = overdue.is_frozen(case, state, limit)
         if not is_late:
             return None
@@ -198,6 +197,6 @@ def _of_cycles(case: Case, members: set[int]) -> Verdict | None:
         return stuck.explain(case, listeners)
     if not vague:
         return cycle.explain(case, members, judged(case, members))
-    if overdue.have_waited(case, TIMEOUTS.unseen):
+    if overdue.have_waited(case, case.timeouts.unseen):
         return unknown.explain(case, "they wait for peers that hangwatch cannot name")
     return None

@@ -31,13 +31,9 @@ from hangwatch.model.stack import Frame, innermost_user_frame
 from hangwatch.model.verdict import Cause, Confidence, Culprit, Verdict
 from hangwatch.probe.frameworks import is_in, known
 
-_SETTLE_S = 0.4  # for word of the other ranks' ends to come in
 _MORE_MEMORY = "ask for more memory, or use smaller batches or fewer loader workers."
 _SEE_ITS_OUTPUT = "see that rank's own output for why it gave up."
 _SIGCHLD_HANDLER = "/torch/utils/data/_utils/signal_handling.py"
-_AT_ONCE_S = 0.2  # a scheduler or a terminal signals every rank within this
-_TEARDOWN_S = 3.0  # a launcher ends the other ranks within this
-_LAUNCHER_EXIT_S = 30.0  # a command that fails later than this has gone on to other work
 # What launchers exit with when a rank was ended from outside.
 _KILLED_STATUSES = (1 + 128, 2 + 128, 9, 9 + 128, 15, 15 + 128)
 
@@ -46,7 +42,7 @@ def rule(case: Case) -> Verdict | None:
     status = case.evidence.status
     failed = [state for state in case.ranks.values() if state.has_failed]
     settled = status is not None or any(
-        state.life == "gone" and end_of(state).age >= _SETTLE_S for state in failed
+        state.life == "gone" and end_of(state).age >= case.timeouts.deaths_heard for state in failed
     )
     if status is not None and any(end_of(state).restarted for state in failed):
         status = None  # it is that of a later attempt
@@ -57,7 +53,7 @@ def rule(case: Case) -> Verdict | None:
     if not failed or status == 0 or not settled:
         return None
 
-    rivals = earliest(failed)
+    rivals = earliest(failed, case.timeouts)
     if timed_out := timeout.judge(case, rivals):
         return timed_out
     first = starter(rivals)
@@ -65,7 +61,7 @@ def rule(case: Case) -> Verdict | None:
         return _explain_leaver(case, leaver, first)
     if not _is_a_crash(case, first or rivals[0], failed):
         return None
-    if is_shutdown(failed):
+    if is_shutdown(failed, case.timeouts):
         return _explain_shutdown(case, failed)
     if first is None:
         return _unknown(case, f"{name_ranks(s.rank for s in rivals)} ended at the same moment")
@@ -84,11 +80,11 @@ def _unknown(case: Case, why: str) -> Verdict:
 def _explain_shutdown(case: Case, failed: list[RankState]) -> Verdict | None:
     """Only the command's status tells whether a launcher ended its ranks because it was done."""
     status = case.evidence.status
-    if not status or min(end_of(state).age for state in failed) > _LAUNCHER_EXIT_S:
+    if not status or min(end_of(state).age for state in failed) > case.timeouts.launcher_exit:
         return None
     dismissed = sorted(filter(was_dismissed, failed), key=lambda state: -end_of(state).age)
     first = dismissed[0]
-    together = [s for s in dismissed if end_of(first).age - end_of(s).age < _AT_ONCE_S]
+    together = [state for state in dismissed if _ended_at_once(case, first, state)]
     who = name_ranks(state.rank for state in together)
     summary = f"the job's own launcher ended {who}, and the job then exited with status {status}"
     advice = "see the launcher's output for why it did."
@@ -99,11 +95,15 @@ def _explain_shutdown(case: Case, failed: list[RankState]) -> Verdict | None:
     return verdict(case, "killed", "likely", summary, advice, [culprit], kind="crash")
 
 
+def _ended_at_once(case: Case, first: RankState, other: RankState) -> bool:
+    return end_of(first).age - end_of(other).age < case.timeouts.signalled_at_once
+
+
 def _is_a_crash(case: Case, first: RankState, failed: list[RankState]) -> bool:
     end, status = end_of(first), case.evidence.status
     others = [state for state in failed if state is not first]
     if is_teardown(first):
-        at_once = all(is_teardown(s) and end.age - end_of(s).age < _AT_ONCE_S for s in others)
+        at_once = all(is_teardown(s) and _ended_at_once(case, first, s) for s in others)
         if end.failure or (others and at_once):
             return False
         if status is None and not (others or case.living or end.restarted):
@@ -143,7 +143,7 @@ def _took_the_others_down(case: Case) -> RankState | None:
     if not all(map(was_ended, ended)) or not any(state.pending for state in others):
         return None
     lead = end_of(leavers[0]).age - max((end_of(state).age for state in ended), default=0.0)
-    return leavers[0] if abs(lead) < _TEARDOWN_S else None
+    return leavers[0] if abs(lead) < case.timeouts.teardown else None
 
 
 def _explain_unseen_status(case: Case, leaver: RankState) -> Verdict:

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from hangwatch.diagnosis import graph, words
 from hangwatch.diagnosis.case import Case
 from hangwatch.diagnosis.causes import mismatch
-from hangwatch.diagnosis.timeouts import TIMEOUTS
 from hangwatch.diagnosis.verdicts import culprit_in, verdict
 from hangwatch.diagnosis.why import mpi_holds
 from hangwatch.model.operation import ANY
@@ -40,7 +39,7 @@ def rule(case: Case) -> Verdict | None:
 
 def _is_still_forming(case: Case, members: set[int]) -> bool:
     """Tells whether ranks that the cycle waits for have only just entered a call."""
-    if max(case.quiet(case.ranks[rank]) for rank in members) >= TIMEOUTS.settling.seconds:
+    if max(case.quiet(case.ranks[rank]) for rank in members) >= case.timeouts.settling.seconds:
         return False
     awaited = {need.ranks for rank in members for need in case.waits[rank].needs}
     arrivals = filter(case.has_just_moved, frozenset().union(*awaited))

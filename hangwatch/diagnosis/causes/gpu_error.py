@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from hangwatch.diagnosis import xids
 from hangwatch.diagnosis.case import Case
-from hangwatch.diagnosis.timeouts import TIMEOUTS
 from hangwatch.diagnosis.verdicts import bystanders
 from hangwatch.model.gpu import Device, GpuFault
 from hangwatch.model.ranges import name_ranks
@@ -62,7 +61,7 @@ def _struck(case: Case) -> list[Struck]:
     for state in case.heard.values():
         for device in state.gpus:
             faults = (Struck(state, device, fault) for fault in device.faults)
-            if fresh := [each for each in faults if _stopped_it(each)]:
+            if fresh := [each for each in faults if _stopped_it(case, each)]:
                 found.append(max(fresh, key=_weight))
     return found
 
@@ -72,9 +71,9 @@ def _weight(each: Struck) -> tuple[bool, bool, float]:
     return xids.remedy(each.fault) == "drain", each.fault.kind == "xid", each.fault.age
 
 
-def _stopped_it(each: Struck) -> bool:
+def _stopped_it(case: Case, each: Struck) -> bool:
     state, age, remedy = each.state, each.fault.age, xids.remedy(each.fault)
-    near = TIMEOUTS.gpu_fault.seconds
+    near = case.timeouts.gpu_fault.seconds
     if remedy == "none" or age > state.quiet_for + near:
         return False
     if remedy == "drain":

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from hangwatch.diagnosis import words
 from hangwatch.diagnosis.case import Case
-from hangwatch.diagnosis.timeouts import TIMEOUTS
 from hangwatch.diagnosis.verdicts import culprit_in, verdict
 from hangwatch.diagnosis.waits import Wait
 from hangwatch.model.operation import ANY, SEQUENCED, Operation
@@ -92,7 +91,7 @@ def _stands_behind(case: Case, state: RankState) -> Operation | None:
     """Returns a collective whose result a quiet rank may be waiting for, unseen."""
     for operation in state.pending:
         if operation.kind in SEQUENCED and operation.may_have_finished:
-            return operation if case.quiet(state) >= TIMEOUTS.still.seconds else None
+            return operation if case.quiet(state) >= case.timeouts.still.seconds else None
     return None
 
 

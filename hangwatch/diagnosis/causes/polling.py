@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from hangwatch.diagnosis import overdue, words
 from hangwatch.diagnosis.case import Case
 from hangwatch.diagnosis.causes import exited
-from hangwatch.diagnosis.timeouts import TIMEOUTS
 from hangwatch.diagnosis.verdicts import judged
 from hangwatch.model.rank import RankState
 from hangwatch.model.verdict import Verdict
@@ -36,5 +35,5 @@ def rule(case: Case) -> Verdict | None:
 
 def _has_waited(case: Case, state: RankState) -> bool:
     is_sure = case.waits[state.rank].blocking or overdue.is_idle(case, state)
-    limit = TIMEOUTS.idle if is_sure else TIMEOUTS.polling
+    limit = case.timeouts.idle if is_sure else case.timeouts.polling
     return case.stood_still(state) and overdue.is_frozen(case, state, limit)

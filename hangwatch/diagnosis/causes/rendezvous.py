@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Sequence
 
 from hangwatch.diagnosis import overdue, words
 from hangwatch.diagnosis.case import Case
-from hangwatch.diagnosis.timeouts import TIMEOUTS
 from hangwatch.diagnosis.verdicts import culprit_in, judged, verdict
 from hangwatch.model.ranges import name_ranks
 from hangwatch.model.rank import RankState, Rendezvous
+from hangwatch.model.timeouts import Timeouts
 from hangwatch.model.verdict import Verdict
 from hangwatch.probe.frameworks import known
 
@@ -32,7 +32,7 @@ def is_at_rendezvous(state: RankState) -> bool:
     return state.life == "running" and any(o.name in _CALLS for o in state.pending)
 
 
-def are_one_job(states: Sequence[RankState]) -> bool:
+def are_one_job(states: Sequence[RankState], timeouts: Timeouts) -> bool:
     """Tells whether ranks of jobs that each lack some are the parts of one.
 
     Independent jobs look the same while their other ranks are late, so none may be on its way.
@@ -40,7 +40,7 @@ def are_one_job(states: Sequence[RankState]) -> bool:
     ranks = sorted(state.rank for state in states)
     if ranks != list(range(len(ranks))) or all(state.size != len(ranks) for state in states):
         return False
-    patience = TIMEOUTS.missing_host.seconds if any(state.latecomers for state in states) else 0
+    patience = timeouts.missing_host.seconds if any(state.latecomers for state in states) else 0
     return all(state.rendezvous and state.quiet_for >= patience for state in states)
 
 
@@ -63,9 +63,9 @@ def rule(case: Case) -> Verdict | None:
 
 def _is_overdue(case: Case, joining: Collection[int]) -> bool:
     quiet = [case.quiet(case.ranks[rank]) for rank in joining]
-    limit = TIMEOUTS.missing_host if case.evidence.many_hosts else TIMEOUTS.missing
+    limit = case.timeouts.missing_host if case.evidence.many_hosts else case.timeouts.missing
     # A rank that came early has been trying less and less often.
-    backoff = min(max(quiet) - min(quiet), TIMEOUTS.missing_host.seconds)
+    backoff = min(max(quiet) - min(quiet), case.timeouts.missing_host.seconds)
     return min(quiet) >= (overdue.fixed_limit(case) or limit.seconds + backoff)
 
 

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from hangwatch.diagnosis import locate, overdue, words
 from hangwatch.diagnosis.case import Case
 from hangwatch.diagnosis.causes import unknown
-from hangwatch.diagnosis.timeouts import TIMEOUTS
 from hangwatch.diagnosis.verdicts import judged, verdict, waiting_for
 from hangwatch.diagnosis.why import local_waits
 from hangwatch.durations import format_duration
@@ -97,7 +96,7 @@ def _cause(case: Case, state: RankState) -> Cause:
     if case.is_stall:
         if state.phase == COMPILE:
             return "rank-working"
-        if not activity or activity.moves_data or case.quiet(state) < TIMEOUTS.stall.seconds:
+        if not activity or activity.moves_data or case.quiet(state) < case.timeouts.stall.seconds:
             return "rank-working"
         return "rank-spinning" if running or activity.cpu >= WORKING_CORES else "rank-blocked"
     # Under the user's own limit a rank is stalled, busy or not. Otherwise work is no fault.

@@ -14,7 +14,6 @@ from hangwatch.model.ranges import name_ranks
 from hangwatch.model.rank import RankState
 from hangwatch.model.verdict import Confidence, Culprit, Verdict
 
-_SKEW_S = 1.0  # between the ends of one wait on different ranks, as their agents see them
 _TOO_SLOW = (
     "if that work is normal, raise {}; if not, see why it does not end. The launcher blames a rank "
     "that aborted, which was only waiting."
@@ -31,11 +30,12 @@ _UNSEEN = "compare the ranks' stacks in the bundle: the rank that aborted was li
 
 def judge(case: Case, rivals: Sequence[RankState]) -> Verdict | None:
     """Returns None unless the first ranks to die were ended for waiting."""
-    moments = {state.rank: ago for state in rivals if (ago := timed_out(state)) is not None}
+    ages = {state.rank: timed_out(state, case.timeouts) for state in rivals}
+    moments = {rank: ago for rank, ago in ages.items() if ago is not None}
     aborted = [state for state in rivals if state.rank in moments]
     if not aborted or not all(state.rank in moments or was_ended(state) for state in rivals):
         return None
-    ago = max(moments.values()) + _SKEW_S
+    ago = max(moments.values()) + case.timeouts.wait_skew
     before = Case(
         replace(case.evidence, ranks={r: _rewound(s, ago) for r, s in case.ranks.items()})
     )

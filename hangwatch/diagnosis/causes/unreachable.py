@@ -3,14 +3,11 @@
 from hangwatch.diagnosis import words
 from hangwatch.diagnosis.case import Case
 from hangwatch.diagnosis.causes.by_time import roots_of
-from hangwatch.diagnosis.timeouts import STEADY_LOOK_S, TIMEOUTS
 from hangwatch.diagnosis.verdicts import judged, verdict, waiting_for
 from hangwatch.durations import format_duration
+from hangwatch.model.cadence import STEADY_LOOK_S
 from hangwatch.model.ranges import name_ranks
 from hangwatch.model.verdict import Culprit, Verdict
-
-_TOGETHER_S = 2.0  # for the others to run out of work that needs no lost rank
-_AT_WORK_S = 3.0
 
 
 def rule(case: Case) -> Verdict | None:
@@ -24,12 +21,13 @@ def rule(case: Case) -> Verdict | None:
         return None
     silence = min(silent[rank] for rank in lost)
     waited = min(case.quiet(case.ranks[rank]) for rank in case.waits)
-    limit = TIMEOUTS.hurried if case.evidence.hurried else TIMEOUTS.silent_host
-    if min(silence, waited + 1) < limit.seconds:
+    limit = case.timeouts.hurried if case.evidence.hurried else case.timeouts.silent_host
+    if min(silence, waited + case.timeouts.silence_lead) < limit.seconds:
         return None
     # If the job went on afterwards, or had paused for work before, only our own link may be cut.
     # The lost host may have lived for one more interval, and the others' news may be as old.
-    together = _TOGETHER_S + 2 * case.evidence.interval + case.evidence.learned.step
+    together = case.timeouts.stopped_together + 2 * case.evidence.interval
+    together += case.evidence.learned.step
     together += STEADY_LOOK_S * any(case.ranks[rank].is_steady for rank in lost)
     went_on = silence - waited > together
     if went_on or any(_was_at_work(case, rank) for rank in lost):
@@ -52,4 +50,5 @@ def rule(case: Case) -> Verdict | None:
 
 def _was_at_work(case: Case, rank: int) -> bool:
     state = case.ranks[rank]
-    return state.quiet_for > _AT_WORK_S and not any(o.mode != "async" for o in state.pending)
+    is_in_a_call = any(operation.mode != "async" for operation in state.pending)
+    return state.quiet_for > case.timeouts.paused_for_work and not is_in_a_call

@@ -7,34 +7,33 @@ from hangwatch.diagnosis.slow import counters
 from hangwatch.diagnosis.slow.laps import Lap
 from hangwatch.model.rank import Progress
 from hangwatch.model.speed import Loss, Speed
+from hangwatch.model.timeouts import Timeouts
 
 # A lap is slow when its steps take this many times the usual. Shared hosts drift by a quarter.
 _SLOW = 1.4
-# How many times the usual, for how many seconds: the smaller the loss, the longer it has to last.
-_LASTING = ((2.0, 10.0), (_SLOW, 60.0))
+_MUCH_SLOWER = 2.0
 # Other work on a host comes and goes, so a want of cores has to be worse.
-_LASTING_WHEN_CROWDED = ((3.0, 20.0), (1.5, 120.0))
+_CROWDED_SLOW, _CROWDED_MUCH_SLOWER = 1.5, 3.0
 _FEWEST_SLOW_LAPS = 5  # a pause, however long, is one lap
 _MOSTLY = 0.75  # of the laps; periodic evaluation makes every other one slow at worst
-_SLOW_LAP_S = 2.0  # laps are longer during a loss, so that a pause every few steps is in each
-_KNOWN_LAPS, _KNOWN_S = 4, 3.0  # before a job has a usual speed
-_LONGEST_PAUSE_S = 10.0  # that counts towards the usual mean, or one would blind us for hours
+_KNOWN_LAPS = 4  # before a job has a usual speed
 _MOST_LAPS = 256
 _RECOVERY_LAPS = 3
-_LONGEST_WAIT_S = 1200.0  # for a loss to outlast an earlier one
 
 
 class _History:
     """A bounded, even sample of the laps that were part of no loss."""
 
-    def __init__(self) -> None:
+    def __init__(self, timeouts: Timeouts) -> None:
+        self._timeouts = timeouts
         self._steps: list[float] = []
         self._count, self._stride = 0, 1
         self._seconds, self._made = 0.0, 0
         self.step = 0.0
 
     def add(self, lap: Progress) -> None:
-        self._seconds += min(lap.seconds, max(_LONGEST_PAUSE_S, 4 * self.step * lap.steps))
+        longest = max(self._timeouts.counted_pause, 4 * self.step * lap.steps)
+        self._seconds += min(lap.seconds, longest)
         self._made += lap.steps
         if self._count % self._stride == 0:
             self._steps.append(counters.step_seconds(lap))
@@ -48,7 +47,7 @@ class _History:
     @property
     def limit(self) -> float:
         """The longest step that is not slow. The mean has the job's periodic pauses in it."""
-        if self._count < _KNOWN_LAPS or self._seconds < _KNOWN_S:
+        if self._count < _KNOWN_LAPS or self._seconds < self._timeouts.speed_known:
             return float("inf")
         return _SLOW * max(self.step, self._seconds / self._made)
 
@@ -76,9 +75,9 @@ class Streak:
 
 
 class Pace:
-    def __init__(self, baseline: Speed | None = None) -> None:
-        self._baseline = baseline
-        self._history = _History()
+    def __init__(self, timeouts: Timeouts, baseline: Speed | None = None) -> None:
+        self._timeouts, self._baseline = timeouts, baseline
+        self._history = _History(timeouts)
         self.usual_ranks: dict[int, Progress] = {}
         self._usual_lead = Progress()
         self._samples_per_step = 0.0
@@ -107,7 +106,7 @@ class Pace:
 
     @property
     def shortest_lap(self) -> float:
-        return _SLOW_LAP_S if self.streak else 0.0
+        return self._timeouts.slow_lap if self.streak else 0.0
 
     def add(self, lap: Lap) -> None:
         self._samples_per_step = sum(r.samples for r in lap.ranks.values()) / lap.lead.steps
@@ -159,12 +158,22 @@ class Pace:
             return False
         seconds = min(streak.seconds, slow * median(lap.seconds for lap in streak.laps))
         # A loss that comes back in every epoch is reported once.
-        if streak.seconds < min(2 * self._longest_loss, _LONGEST_WAIT_S):
+        if streak.seconds < min(2 * self._longest_loss, self._timeouts.repeated_loss):
             return False
         return any(
             streak.step >= times * self.usual_step and seconds >= needed
-            for times, needed in (_LASTING_WHEN_CROWDED if crowded else _LASTING)
+            for times, needed in self._lasting(crowded)
         )
+
+    def _lasting(self, crowded: bool) -> list[tuple[float, float]]:
+        """Returns how many times the usual a step has to take, and for how many seconds."""
+        timeouts = self._timeouts
+        if crowded:
+            return [
+                (_CROWDED_MUCH_SLOWER, timeouts.crowded_large_loss),
+                (_CROWDED_SLOW, timeouts.crowded_small_loss),
+            ]
+        return [(_MUCH_SLOWER, timeouts.large_loss), (_SLOW, timeouts.small_loss)]
 
     @property
     def is_heavier(self) -> bool:
