@@ -13,6 +13,7 @@ from hangwatch.model.rank import Activity, Exit, Failure
 from hangwatch.model.stack import Dump, Frame, Thread
 from hangwatch.probe.flightlog.layout import ROUTINE
 from tests.diagnosis.ranks import SPINNING, WORLD, blame, call, evidence_of, idle, rank
+from tests.golden.wording import assert_carries, assert_golden, text_of
 
 
 def line(function, number):
@@ -59,7 +60,8 @@ def test_ranks_that_handle_an_exception_are_blamed_even_if_they_are_the_many():
     handling = Diversions(handling=RAISED)
     verdict = judge("Barrier Allreduce Barrier", {0: handling, 2: handling})
     assert (ranks_of(verdict), verdict.confidence) == ([0, 2], "likely")
-    assert verdict.summary.startswith("ranks 0,2 raised OSError: no shard (train.py:3 in load)")
+    assert_carries(verdict, "OSError", "no shard", "train.py:3")
+    assert_golden("why", verdict)
 
 
 @pytest.mark.parametrize(
@@ -84,8 +86,8 @@ def caught(skipped=(22, 30), raised=RAISED, **more):
 def test_a_swallowed_exception_that_skips_the_others_call_is_the_reason():
     verdict = judge("Allreduce Barrier", {1: caught()})
     assert (verdict.cause, ranks_of(verdict)) == ("collective-mismatch", [1])
-    assert "caught it at train.py:23 in train" in verdict.summary
-    assert "all-reduce of a flag" in verdict.next
+    assert_carries(verdict, "OSError", "train.py:23")
+    assert_golden("why", verdict)
 
 
 @pytest.mark.parametrize(
@@ -105,8 +107,9 @@ def test_an_unrelated_caught_exception_is_not_offered(noted):
 def test_an_early_return_from_a_helper_is_offered_as_no_more_than_a_guess():
     catch = Catch(RAISED, line("fetch", 8), (7, 9), returned_to=line("train", 21))
     plain, verdict = judge(ODD_ONE, {}), judge(ODD_ONE, {1: Diversions(catches=(catch,))})
-    assert verdict.summary.startswith(f"{plain.summary}. Before that, rank 1 raised OSError")
-    assert verdict.culprits == plain.culprits
+    assert (verdict.cause, verdict.culprits) == (plain.cause, plain.culprits)
+    assert_carries(verdict, plain.summary, "OSError")
+    assert_golden("why", verdict)
 
 
 def test_no_diversion_makes_a_hang_of_ranks_that_agree():
@@ -119,19 +122,24 @@ def test_a_signal_handler_is_named_only_while_it_runs():
     noted = dict.fromkeys(range(3), Diversions(signal_handlers=(handler,)))
     assert judge(ODD_ONE, noted) == judge(ODD_ONE, {})
     inside = dump(line("save", 5), line("on_term", 11), line("<module>", 50))
-    assert "handler of SIGTERM" in judge(ODD_ONE, noted, {1: inside}).summary
+    verdict = judge(ODD_ONE, noted, {1: inside})
+    assert_carries(verdict, "SIGTERM")
+    assert_golden("why", verdict)
 
 
 def test_a_collection_that_may_be_on_another_thread_is_not_offered():
     noted = {1: Diversions(collecting=True)}
-    assert "garbage collector" in judge(ODD_ONE, noted).summary
-    assert "garbage collector" not in judge(ODD_ONE, noted, free_threads={1: 1}).summary
+    assert judge(ODD_ONE, noted, free_threads={1: 1}) == judge(ODD_ONE, {}, free_threads={1: 1})
+    assert judge(ODD_ONE, noted) != judge(ODD_ONE, {})
+    assert_golden("why", judge(ODD_ONE, noted), "with no other thread, it is")
 
 
 def test_an_exit_hook_is_named_only_while_other_ranks_are_still_in_the_program():
     in_hook = dump(line("close", 5))
-    assert "exit hook (train.py:5 in close)" in judge(ODD_ONE, {}, {1: in_hook}).summary
-    assert "exit hook" not in judge(ODD_ONE, {}, dict.fromkeys(range(3), in_hook)).summary
+    assert judge(ODD_ONE, {}, dict.fromkeys(range(3), in_hook)) == judge(ODD_ONE, {})
+    verdict = judge(ODD_ONE, {}, {1: in_hook})
+    assert_carries(verdict, "train.py:5")
+    assert_golden("why", verdict)
 
 
 def test_a_thread_is_named_only_if_it_shares_its_group_with_another():
@@ -142,9 +150,10 @@ def test_a_thread_is_named_only_if_it_shares_its_group_with_another():
         return diagnose(evidence_of(rank(0, 2, 2, call("Allreduce")), odd, dumps={1: stacks}))
 
     earlier = call("Allreduce", seq=4, index=4, duration=0.1)
-    assert "rank 1 reached COMM_WORLD from thread saver" in judge_saver("Barrier", earlier).summary
-    assert "saver" not in judge_saver("Barrier").summary
+    assert_carries(judge_saver("Barrier", earlier), "saver", "COMM_WORLD")
+    assert "saver" not in text_of(judge_saver("Barrier"))
     assert judge_saver("Allreduce", earlier) is None
+    assert_golden("why", judge_saver("Barrier", earlier))
 
 
 def busy(seconds):
@@ -224,9 +233,9 @@ def test_a_rank_that_left_is_still_blamed_if_one_on_course_waits_beside_the_dive
 def test_a_signal_handler_that_the_program_calls_itself_is_no_sign_of_a_signal():
     noted = {1: Diversions(signal_handlers=(SignalHandler("SIGTERM", line("save", 10), 12),))}
     caller = Frame("<module>", "/app/train.py", 50, source="trainer.save(step)")
-    assert "SIGTERM" not in judge(ODD_ONE, noted, {1: dump(line("save", 11), caller)}).summary
+    assert "SIGTERM" not in text_of(judge(ODD_ONE, noted, {1: dump(line("save", 11), caller)}))
     twice = dump(line("save", 11), line("save", 12), caller)
-    assert "SIGTERM" in judge(ODD_ONE, noted, {1: twice}).summary
+    assert_carries(judge(ODD_ONE, noted, {1: twice}), "SIGTERM")
 
 
 def test_a_stack_that_was_cut_short_is_no_sign_of_an_exit_hook():
@@ -242,4 +251,4 @@ def test_a_thread_with_no_known_name_is_not_taken_for_another_than_one_with_a_na
     ]
     stacks = Dump("py-spy", (*IN_THE_LOOP.threads, Thread(101, "saver", (calls[1].site,))))
     verdict = diagnose(evidence_of(*states, dumps={1: stacks}))
-    assert "saver" not in verdict.summary
+    assert "saver" not in text_of(verdict)

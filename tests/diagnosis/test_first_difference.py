@@ -1,5 +1,7 @@
 """Each letter is a line of the program that calls Barrier; a capital one calls Allreduce."""
 
+import re
+
 import pytest
 from msgspec.structs import replace
 
@@ -8,6 +10,7 @@ from hangwatch.model.operation import Operation
 from hangwatch.model.rank import Exit, Failure, UnusedParameters
 from hangwatch.model.stack import Frame
 from tests.diagnosis.ranks import WORLD, call, evidence_of, rank
+from tests.golden.wording import assert_carries, assert_golden, text_of
 
 FINALIZE = Operation(10_000, "MPI_Finalize", "finalize")
 MODULES = {"r": "Model", "v": "vision", "t": "text"}
@@ -35,14 +38,17 @@ def culprits(verdict):
     return {each.rank: each.frame and each.frame.function for each in verdict.culprits}
 
 
+def first_number(verdict):
+    """Of the first call that the verdict names."""
+    return int(re.search(r"#(\d+)", text_of(verdict))[1])
+
+
 def test_an_extra_barrier_is_blamed_and_not_the_ranks_that_finished():
     verdict = diagnose(job("AAel", "AAl.", "AAl."))
     assert (verdict.cause, verdict.confidence) == ("collective-mismatch", "likely")
     assert culprits(verdict) == {0: "e"}
-    assert verdict.summary.startswith(
-        "rank 0 called Barrier #3 on COMM_WORLD at train.py:1 in e, which ranks 1-2 did not; later"
-    )
-    assert verdict.next.startswith("only rank 0 calls Barrier at train.py:1 in e: take")
+    assert first_number(verdict) == 3
+    assert_golden("hangs", verdict)
 
 
 @pytest.mark.parametrize(
@@ -59,13 +65,14 @@ def test_an_extra_barrier_is_blamed_and_not_the_ranks_that_finished():
 def test_the_first_extra_call_is_found(histories):
     verdict = diagnose(job(*histories))
     assert culprits(verdict) == {0: "e"}
-    assert f"Barrier #{histories[0].index('e') + 1} " in verdict.summary.partition(";")[0]
+    assert first_number(verdict) == histories[0].index("e") + 1
 
 
 def test_a_skipped_call_is_named_although_the_calls_went_on_matching_by_number():
     verdict = diagnose(job("abababab", "abaababA", "abababab"))
     assert (list(culprits(verdict)), verdict.confidence) == ([1], "proven")
-    assert verdict.summary.startswith("rank 1 skipped Barrier #4 on COMM_WORLD at train.py:1 in b")
+    assert first_number(verdict) == 4
+    assert_golden("hangs", verdict)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +87,8 @@ def test_a_skipped_call_is_named_although_the_calls_went_on_matching_by_number()
 def test_one_collective_from_two_lines_is_not_offered_as_the_reason(histories):
     verdict = diagnose(job(*histories))
     assert (verdict.cause, verdict.confidence) == ("rank-exited", "proven")
-    assert verdict.summary.startswith("ranks 1-2 finished")
+    assert list(culprits(verdict)) == [1, 2]
+    assert first_number(verdict) == len(histories[0])  # the call that hangs, and no earlier one
 
 
 def test_calls_that_are_out_of_step_raise_no_alarm_by_themselves():
@@ -100,17 +108,15 @@ def test_of_two_ranks_both_are_blamed_unless_one_ran_out_of_steps():
 
 def test_earlier_steps_tell_which_call_a_mismatch_lacks():
     verdict = diagnose(job("AbAbA", "AbAbb", "AbAbA"))
-    assert verdict.summary.startswith("rank 1 called Barrier where ranks 0,2 called Allreduce")
-    assert (
-        "without Allreduce at train.py:1 in A: make that call as often on every rank"
-        in verdict.next
-    )
+    assert (verdict.cause, list(culprits(verdict))) == ("collective-mismatch", [1])
+    assert_golden("hangs", verdict)
 
 
 def test_the_sharded_module_that_a_rank_skipped_is_named():
     verdict = diagnose(job("rvtArvt", "rvtArtA", "rvtArvt", sharded=True))
-    assert verdict.summary.startswith('rank 1 skipped the sharded module "vision", which ranks 0,2')
-    assert verdict.next.startswith('run "vision" on every rank or on none')
+    assert list(culprits(verdict)) == [1]
+    assert_carries(verdict, "vision")
+    assert_golden("hangs", verdict)
 
 
 def died(sizes, end, **details):
@@ -135,8 +141,13 @@ def test_a_size_that_makes_the_library_fail_is_blamed_on_the_rank_that_gave_it(e
     verdict = died((80, 40, 80), end)
     assert (verdict.kind, verdict.cause) == ("crash", "collective-mismatch")
     assert list(culprits(verdict)) == [1]
-    assert "rank 1 gave 40 bytes, not 80 bytes" in verdict.next
+    assert_carries(verdict, "40 bytes", "80 bytes")
     assert died((80, 80, 80), end).cause in ("signal", "exception", "killed")
+    assert verdict.next == died((80, 40, 80), Exit(2.0)).next
+
+
+def test_the_advice_after_such_a_failure_says_which_size_is_the_odd_one():
+    assert_golden("crashes", died((80, 40, 80), Exit(2.0)))
 
 
 @pytest.mark.parametrize(
@@ -160,7 +171,8 @@ def with_unused(evidence, *ranks):
 def test_parameters_without_a_gradient_break_a_tie():
     verdict = with_unused(job("AbA", "Abb"), 1)
     assert list(culprits(verdict)) == [1]
-    assert "rank 1 gave no gradient to head.bias and 2 more" in verdict.summary
+    assert_carries(verdict, "head.bias")
+    assert_golden("why", verdict)
 
 
 def test_parameters_that_every_rank_leaves_out_explain_no_disagreement():

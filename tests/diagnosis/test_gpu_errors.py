@@ -7,6 +7,7 @@ from hangwatch.diagnosis import diagnose, diagnose_stall
 from hangwatch.model.gpu import Device, GpuFault
 from hangwatch.model.rank import Exit, Failure
 from tests.diagnosis.ranks import blame, call, evidence_of, idle, rank
+from tests.golden.wording import assert_carries, assert_golden
 
 CUDA = Failure("AcceleratorError", "CUDA error: unspecified launch failure")
 LOST = GpuFault("lost", 2)
@@ -31,28 +32,30 @@ def waiting(number, quiet=2):
 
 
 @pytest.mark.parametrize(
-    ("fault", "what", "advice"),
+    ("fault", "facts", "suspects_code"),
     [
-        (xid(31), "Xid 31 (an illegal memory access)", "a fault of the code"),
-        (xid(79), "Xid 79 (fallen off the bus)", "not of your code: drain node"),
-        (xid(94), "Xid 94 (a contained memory error)", "not of your code: restart the job"),
-        (xid(9999), "Xid 9999", "If it recurs on that GPU, drain node"),
-        (GpuFault("ecc", 2, 1), "1 uncorrected ECC error", "a fault of the GPU's memory"),
-        (LOST, "has fallen off the bus", "drain node"),
+        pytest.param(xid(31), ["Xid 31"], True, id="an illegal access"),
+        pytest.param(xid(79), ["Xid 79"], False, id="off the bus"),
+        pytest.param(xid(94), ["Xid 94"], False, id="a contained error"),
+        pytest.param(xid(9999), ["Xid 9999"], False, id="an unknown Xid"),
+        pytest.param(GpuFault("ecc", 2, 1), ["ECC"], False, id="ECC"),
+        pytest.param(LOST, [], False, id="lost"),
     ],
 )
-def test_the_advice_tells_a_fault_of_the_code_from_a_node_to_drain(fault, what, advice):
+def test_the_advice_tells_a_fault_of_the_code_from_a_node_to_drain(fault, facts, suspects_code):
     verdict = diagnose(evidence_of(waiting(0), on_gpu(died(1), xid(45, 1), fault)))
     assert (verdict.kind, verdict.cause, verdict.confidence) == ("crash", "gpu-error", "proven")
-    assert [culprit.rank for culprit in verdict.culprits] == [1]
-    assert "GPU 1 (GPU-1) on node" in verdict.summary and what in verdict.summary
-    assert CUDA.message in verdict.summary and advice in verdict.next
-    assert verdict.suspects_code == ("usually a fault of the code" in verdict.next)
+    assert [(culprit.rank, culprit.host) for culprit in verdict.culprits] == [(1, "node")]
+    assert verdict.suspects_code == suspects_code
+    assert_carries(verdict, "GPU-1", CUDA.message, *facts)
+    assert_golden("gpus", verdict)
 
 
 def test_a_broken_gpu_outweighs_the_errors_of_the_code_that_it_causes():
     verdict = diagnose(evidence_of(waiting(0), on_gpu(died(1), xid(13, 3), xid(48))))
-    assert "Xid 48" in verdict.summary and "drain node" in verdict.next
+    assert (verdict.cause, verdict.suspects_code) == ("gpu-error", False)
+    assert_carries(verdict, "Xid 48")
+    assert_golden("gpus", verdict)
 
 
 @pytest.mark.parametrize("quiet", [0, 5, 60])
@@ -110,4 +113,6 @@ def test_another_ranks_gpu_is_only_a_note_beside_a_blocked_rank():
     blocked = rank(0, 2, 20, activity=idle(20))
     verdict = diagnose(evidence_of(blocked, on_gpu(waiting(1, 20), xid(79, 5))))
     assert (verdict.cause, verdict.culprits[0].rank) == ("rank-blocked", 0)
-    assert "drain" not in verdict.next and "Xid 79" in verdict.notes[0]
+    plain = diagnose(evidence_of(blocked, waiting(1, 20)))
+    assert (verdict.summary, verdict.next) == (plain.summary, plain.next)
+    assert_carries(verdict, "Xid 79")

@@ -9,6 +9,7 @@ from hangwatch.model.evidence import LearnedPauses
 from hangwatch.model.gpu import Device
 from hangwatch.model.nccl import Link, NcclComm, NcclOperation, NcclTrace
 from tests.diagnosis.ranks import blame, call, evidence_of, idle, rank
+from tests.golden.wording import assert_carries, assert_golden, text_of
 
 QUEUED = NcclOperation(5, "AllReduce", seq=5, launched=True)
 BEGUN = replace(QUEUED, begun=True)
@@ -34,9 +35,10 @@ def test_a_gpu_that_has_not_begun_is_a_stall_at_15_seconds_and_a_hang_only_at_5_
     assert diagnose_stall(evidence_of(*job(14, BEGUN, QUEUED, BEGUN))) is None
     stall = diagnose_stall(evidence_of(*job(15, BEGUN, QUEUED, BEGUN)))
     assert (stall.cause, [culprit.rank for culprit in stall.culprits]) == ("gpu-stuck", [1])
-    assert "GPU 1 (GPU-1) on node-1 has not begun it" in stall.summary
+    assert_carries(stall, "GPU-1", "node-1")
     assert blame(*job(299, BEGUN, QUEUED, BEGUN)) is None
     assert blame(*job(300, BEGUN, QUEUED, BEGUN)) == ("gpu-stuck", [1])
+    assert_golden("gpus", stall)
 
 
 def test_a_kernel_as_long_as_those_that_have_ended_before_is_no_hang():
@@ -63,9 +65,9 @@ def test_of_a_ring_that_stands_still_only_the_link_that_lost_data_is_named():
     }
     verdict = diagnose(evidence_of(*job(300, BEGUN, BEGUN, BEGUN, links=links)))
     assert (verdict.cause, verdict.culprits) == ("transport", ())
-    assert verdict.summary.endswith(
-        "; rank 0 on node-0 sent data that rank 1 on node-1 never received"
-    )
+    assert_carries(verdict, "node-0", "node-1")
+    assert "node-2" not in text_of(verdict)
+    assert_golden("gpus", verdict)
 
 
 def test_a_trace_with_gaps_blames_no_gpu():
@@ -76,7 +78,9 @@ def test_gpus_that_wait_for_a_rank_that_has_not_called_are_not_to_blame():
     late = rank(2, 3, 300, activity=idle(300))
     ranks = *job(300, BEGUN, QUEUED, BEGUN)[:2], late
     assert blame(*ranks) == ("rank-blocked", [2])
-    assert diagnose(evidence_of(*ranks)).summary.endswith("2 ranks wait for it in all_reduce")
+    verdict = diagnose(evidence_of(*ranks))
+    assert [(group.ranks, group.waiting_for) for group in verdict.bystanders] == [("0-1", "2")]
+    assert_golden("gpus", verdict)
 
 
 def test_a_call_whose_end_nccl_does_not_report_lasts_only_while_a_member_is_behind():

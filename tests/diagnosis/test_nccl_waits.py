@@ -8,6 +8,7 @@ from hangwatch.model.operation import Channel
 from hangwatch.model.rank import Activity, Exit
 from hangwatch.probe.flightlog.layout import CONNECTING
 from tests.diagnosis.ranks import SPINNING, blame, call, evidence_of, rank
+from tests.golden.wording import assert_carries, assert_golden
 
 ALL_REDUCE = call("all_reduce", mode="queued", age=659)
 
@@ -34,7 +35,8 @@ def test_the_watchdogs_abort_is_laid_on_the_rank_that_was_awaited():
     ranks = aborted(0, 660, ALL_REDUCE), torn_down(1), torn_down(2, ALL_REDUCE)
     verdict = diagnose(evidence_of(*ranks))
     assert (verdict.kind, blame(*ranks)) == ("crash", ("timeout", [1]))
-    assert "aborted rank 0 for outlasting its timeout of 10 min in all_reduce #5" in verdict.summary
+    assert_carries(verdict, "10 min", "all_reduce", "#5")
+    assert_golden("crashes", verdict)
 
 
 @pytest.mark.parametrize(("since", "found"), [(3, ("timeout", [1])), (200, ("signal", [0]))])
@@ -78,7 +80,7 @@ def test_a_first_connection_of_minutes_is_no_fault_of_the_transport():
     assert blame(*connecting(150)) is None
     stall = diagnose_stall(evidence_of(*connecting(150)))
     assert stall.cause == "unknown"
-    assert "NCCL is still connecting" in stall.summary
+    assert_golden("stalls", stall)
 
 
 def test_a_connection_that_never_comes_about_is():

@@ -1,5 +1,7 @@
 """Waits for processes that are not, or not yet, ranks of the job."""
 
+from functools import partial
+
 import pytest
 from msgspec.structs import replace
 
@@ -7,6 +9,7 @@ from hangwatch.diagnosis import diagnose, diagnose_stall
 from hangwatch.model.operation import ANY, Communicator, Operation
 from hangwatch.model.stack import Process
 from tests.diagnosis.ranks import blame, call, evidence_of, idle, rank
+from tests.golden.wording import assert_carries, assert_golden
 
 LINK = 9
 
@@ -21,7 +24,9 @@ def test_a_rank_is_not_missing_while_a_process_may_yet_become_it():
     assert blame(starting(299, child)) is None
     assert blame(starting(301, child)) == ("rank-missing", [1])
     assert blame(starting(21, child), timeout=20) == ("rank-missing", [1])
-    assert "python (pid 77) may yet join" in diagnose_stall(evidence_of(starting(16, child))).next
+    stall = diagnose_stall(evidence_of(starting(16, child)))
+    assert_carries(stall, "python", "77")
+    assert_golden("stalls", stall)
 
 
 def linked(number, size, quiet, *pending, **fields):
@@ -40,13 +45,22 @@ WAITS = {
 }
 
 
+def in_another_world(name, size, quiet):
+    return evidence_of(*(linked(number, size, quiet, WAITS[name]) for number in range(size)))
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_wait_for_another_world_is_said_to_be_one(size):
+    assert_golden("stalls", diagnose_stall(in_another_world("recv", size, 16)))
+
+
 @pytest.mark.parametrize("size", [1, 3])
 @pytest.mark.parametrize("name", WAITS)
 def test_a_wait_for_another_world_is_a_stall_for_an_hour_and_blames_nobody(name, size):
-    def after(quiet):
-        return evidence_of(*(linked(number, size, quiet, WAITS[name]) for number in range(size)))
-
-    assert "another MPI world" in diagnose_stall(after(16)).summary
+    after = partial(in_another_world, name, size)
+    stall = diagnose_stall(after(16))
+    assert (stall.cause, stall.culprits) == ("unknown", ())
+    assert stall.summary == diagnose_stall(in_another_world("recv", size, 16)).summary
     assert diagnose(after(3500)) is None
     verdict = diagnose(after(3700))
     assert (verdict.cause, verdict.culprits) == ("unknown", ())

@@ -89,7 +89,7 @@ def test_a_thousand_ranks_read_like_four():
     evidence = evidence_of(*ranks)
     incident = Incident(1, "job", "now", diagnose(evidence))
     text = verdict_text(Bundle(Run("id", "job", (), "now"), incident, evidence))
-    assert "ranks 0-516,518-999" in text
+    assert "0-516,518-999" in text
     assert len(text.splitlines()) < 10
 
 

@@ -9,6 +9,7 @@ from hangwatch.model.rank import Progress
 from hangwatch.model.stack import Dump, Frame, Thread
 from tests.diagnosis.ranks import call, evidence_of, idle, rank
 from tests.diagnosis.test_timeouts import awaited, spinning, writing
+from tests.golden.wording import assert_carries, assert_golden
 
 
 def first_stall(ranks_at, **fields):
@@ -41,7 +42,8 @@ def test_any_awaited_rank_is_explained_after_15_seconds(activity_at, cause):
 
 def test_the_summary_says_what_the_rank_does():
     verdict = diagnose_stall(evidence_of(*awaited(writing)(30)))
-    assert verdict.summary == "rank 1 is writing 40 MB/s, and 1 rank waits for it"
+    assert_carries(verdict, "40 MB/s")
+    assert_golden("stalls", verdict)
 
 
 def test_a_rank_that_records_progress_while_others_wait_is_at_work():

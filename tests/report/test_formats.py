@@ -7,8 +7,9 @@ import pytest
 
 from hangwatch.model.stack import Dump, Frame, Thread
 from hangwatch.report.formats import FORMATS
+from tests.golden.wording import assert_golden
 from tests.harness import hangwatch, mpirun
-from tests.report.samples import blocked, bundle, crashed, findings, slowdown
+from tests.report.samples import READ, blocked, bundle, crashed, findings, slowdown
 
 
 def test_folded_stacks_count_ranks_and_start_from_the_outermost_frame():
@@ -31,10 +32,21 @@ def test_folded_stacks_keep_incidents_apart_and_include_where_a_rank_raised():
     }
 
 
+def test_a_rank_that_is_blocked_in_its_loader_is_said_to_be_loading_data():
+    verdict = bundle(blocked()).incident.verdict
+    assert (verdict.cause, verdict.step) == ("rank-blocked", 40)
+    assert [(c.rank, c.phase, c.frame) for c in verdict.culprits] == [(1, "data", READ)]
+    assert_golden("hangs", verdict)
+
+
 def test_markdown_leads_with_the_verdict_and_folds_the_stacks():
-    blocks = FORMATS["markdown"](findings(bundle(blocked()))).split("\n\n")
+    found = bundle(blocked())
+    verdict = found.incident.verdict
+    verdict.summary = "what went wrong"
+    verdict.bystanders[0].doing = "in Allreduce #41 on COMM_WORLD"
+    blocks = FORMATS["markdown"](findings(found)).split("\n\n")
     assert blocks[0] == "## HANG at step 40"
-    assert blocks[1].startswith("**Verdict:** rank 1 is blocked while loading data")
+    assert blocks[1].startswith("**Verdict:** what went wrong")
     assert "`data.py:88 in read_shard`: `fcntl.flock(lock, fcntl.LOCK_EX)`" in blocks[2]
     assert "- **ranks 0,2-3**: in Allreduce `#41` on `COMM_WORLD`" in blocks[2]
     assert blocks[3].startswith("**Next:** ")

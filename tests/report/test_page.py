@@ -62,8 +62,9 @@ def test_the_page_follows_the_readers_colour_scheme(show):
 
 
 def test_the_verdict_comes_first_and_then_the_evidence(show):
-    page = show(findings(bundle(blocked())))
-    assert page.texts("h1")[0].startswith("rank 1 is blocked while loading data")
+    found = bundle(blocked())
+    page = show(findings(found))
+    assert page.texts("h1")[0].startswith(found.incident.verdict.summary)
     assert page.texts(".verdict .excerpt code") == [READ.place, READ.source]
     assert headings(page) == [
         "Ranks by host",

@@ -10,6 +10,8 @@ from hangwatch.model.run import Summary
 from hangwatch.report.document import incident_document
 from hangwatch.report.formats import FORMATS
 from hangwatch.report.status import status_text
+from hangwatch.report.text import stall_outcome
+from tests.golden.wording import assert_golden
 from tests.report import samples
 
 
@@ -37,18 +39,23 @@ def test_a_stall_has_the_fields_of_an_incident_and_is_none(tmp_path):
     assert document["incidents"] == []
     assert current.keys() == incident_document(samples.bundle(samples.blocked())).keys()
     assert (over["resolved"], over["lasted"], current["lasted"]) == (True, 40.0, None)
-    assert over["notes"] == ["the job paused there again, 2 times."]
+    (note,) = over["notes"]
+    assert "2" in note
+    assert_golden("stalls", note)
 
 
 def test_each_format_gives_a_stall_s_line_and_its_end(tmp_path):
     summary = logged()
     source = summary.stalls[0].incident.verdict.culprits[0].frame.function
+    over, current = (stall_outcome(stall.incident) for stall in summary.stalls)
     for name in ("text", "markdown", "html"):
         text = reported(tmp_path, summary, name)
         assert "no incident" in text and "STALL" in text and source in text
-        assert "After 40 s, the job went on." in text and "It had not ended" in text
+        assert over in text and current in text
     status = status_text(summary, [])
-    assert "Earlier, and 2 more like it: STALL" in status and source in status
+    assert "STALL" in status and source in status
+    assert_golden("stalls", f"{over}\n{current}", "the ends")
+    assert_golden("stalls", status, "the status")
 
 
 def test_a_week_of_stalls_keeps_the_summary_small():

@@ -2,6 +2,7 @@ import pytest
 
 from hangwatch.model.profile import DiskWait, Gpu
 from hangwatch.model.stack import Blocker
+from tests.golden.wording import assert_carries, assert_golden
 from tests.slow.virtual import Watched, blamed, line, profile
 
 USUAL = {"data": 0.005, "forward": 0.02, "backward": 0.02, "running": 0.04, "nbytes": 1000}
@@ -31,14 +32,14 @@ def test_a_straggler_is_blamed_on_the_line_where_its_peers_spend_no_time(wait_in
     }
     verdict = job.judge(profiles).verdict
     assert blamed(verdict) == ("straggler", [2], {"augment"})
-    assert "ranks 0-1,3 wait for rank 2, which costs 90% of the job's time" in verdict.summary
-    assert verdict.bystanders[0].frame.function == "step"
+    assert [(each.ranks, each.frame.function) for each in verdict.bystanders] == [("0-1,3", "step")]
+    assert_carries(verdict, "90%")
 
 
 def test_a_straggler_in_the_garbage_collector_is_said_to_be():
     verdict = slowed({"forward": 0.4, "running": 0.4, "collecting": 0.4}, [1]).judge().verdict
-    assert "in garbage collection" in verdict.summary
-    assert "gc.freeze()" in verdict.next
+    assert blamed(verdict)[:2] == ("straggler", [1])
+    assert_golden("slowdowns", verdict)
 
 
 def test_a_rank_that_is_idle_in_a_backward_hook_is_told_from_those_that_wait_for_it():
@@ -58,29 +59,29 @@ def test_ranks_that_take_turns_at_being_late_are_not_bound_by_communication():
 
     verdict = Watched(work, size=4).judge().verdict
     assert verdict.cause == "straggler"
-    assert "take turns" in verdict.summary
+    assert_golden("slowdowns", verdict)
 
 
-@pytest.mark.parametrize(
-    ("found", "reason", "cure"),
-    [
-        (
-            loading(disk=DiskWait("/data/train.rec", "/dev/sdb1 (ext4)", 0.9, 12e6)),
-            "disk wait for /data/train.rec on /dev/sdb1 (ext4), read at 12 MB/s",
-            "faster storage",
-        ),
-        (loading(worker_load=1, cores={"used": 2}), "too few workers", "more workers"),
-        (loading(worker_load=1, cores={"used": 2, "quota": 2}), "CPU-bound", "decode less"),
-        (loading(worker_blocker=Blocker("socket", "10.0.0.7:443")), "10.0.0.7:443", "that line"),
-        (profile(line("read"), cores={"main": 1, "used": 1}), "no workers", "give the loader"),
-    ],
-)
-def test_each_reason_for_slow_input_has_its_own_cure(found, reason, cure):
+SLOW_INPUTS = {
+    "a disk": (
+        loading(disk=DiskWait("/data/train.rec", "/dev/sdb1 (ext4)", 0.9, 12e6)),
+        ["/data/train.rec", "/dev/sdb1 (ext4)", "12 MB/s"],
+    ),
+    "too few workers": (loading(worker_load=1, cores={"used": 2}), []),
+    "no core for more workers": (loading(worker_load=1, cores={"used": 2, "quota": 2}), []),
+    "a server": (loading(worker_blocker=Blocker("socket", "10.0.0.7:443")), ["10.0.0.7:443"]),
+    "no workers": (profile(line("read"), cores={"main": 1, "used": 1}), []),
+}
+
+
+@pytest.mark.parametrize("reason", SLOW_INPUTS)
+def test_each_reason_for_slow_input_has_its_own_cure(reason):
+    found, facts = SLOW_INPUTS[reason]
     verdict = slowed({"data": 0.4}).judge({0: found}).verdict
     assert blamed(verdict) == ("input-bound", [0, 1, 2, 3], {"read"})
     assert {culprit.phase for culprit in verdict.culprits} == {"data"}
-    assert reason in verdict.summary
-    assert cure in verdict.next
+    assert_carries(verdict, *facts)
+    assert_golden("slowdowns", verdict)
 
 
 def test_a_loader_that_is_a_batch_ahead_is_as_slow_as_the_one_that_it_waits_for():
@@ -95,39 +96,39 @@ def test_a_loop_with_no_phases_that_waits_for_a_disk_is_input_bound():
     found = profile(line("load"), disk=DiskWait("/data/", "nas:/data (nfs4)", 0.9, 1e6))
     verdict = slowed({"other": 0.4}).judge({0: found}).verdict
     assert verdict.cause == "input-bound"
-    assert "the files in /data/ on nas:/data" in verdict.summary
+    assert_carries(verdict, "/data/", "nas:/data")
+    assert_golden("slowdowns", verdict)
 
 
 def test_ranks_that_all_wait_longer_are_bound_by_communication():
     verdict = slowed({"communication": 0.4, "running": 0.4}).judge().verdict
     assert blamed(verdict) == ("communication-bound", [0, 1, 2, 3], {None})
-    assert "spinning" in verdict.summary
-    assert "network" in verdict.next
+    assert_golden("slowdowns", verdict)
 
 
 def test_messages_that_have_grown_are_not_blamed_on_the_network():
     verdict = slowed({"communication": 0.4, "nbytes": 80_000_000}).judge().verdict
-    assert "a step now carries 80 MB, up from 1,000 bytes" in verdict.summary
-    assert "network" not in verdict.next
+    assert_carries(verdict, "80 MB", "1,000 bytes")
+    assert_golden("slowdowns", verdict)
 
 
 @pytest.mark.parametrize(
-    ("cores", "reason"),
+    "cores",
     [
-        ({"quota": 0.5, "throttled": 0.9}, "limited to 0.5 cores"),
-        ({"allowed": "3", "threads": 4}, "4 busy threads, bound to core 3"),
-        ({"threads": 8, "used": 2}, "4 ranks with 8 busy threads each share 8 cores"),
-        ({"threads": 8, "used": 0.1}, "other processes"),
+        pytest.param({"quota": 0.5, "throttled": 0.9}, id="a quota"),
+        pytest.param({"allowed": "3", "threads": 4}, id="bound to one core"),
+        pytest.param({"threads": 8, "used": 2}, id="too many threads"),
+        pytest.param({"threads": 8, "used": 0.1}, id="other processes"),
     ],
 )
-def test_a_want_of_cores_is_explained_and_has_to_last_longer(cores, reason):
+def test_a_want_of_cores_is_explained_and_has_to_last_longer(cores):
     job = slowed({"forward": 0.4, "queued": 0.4})
     judgement = job.judge({0: profile(line("forward"), cores=cores)})
     assert judgement.verdict.cause == "cpu-contention"
-    assert reason in judgement.verdict.summary
     assert judgement.is_crowded
     assert not job.pace.has_lasted(crowded=True)
     assert job.until(lambda: job.pace.has_lasted(crowded=True))
+    assert_golden("slowdowns", judgement.verdict)
 
 
 def test_a_rank_that_does_new_work_on_a_busy_host_is_a_straggler():
@@ -144,7 +145,8 @@ def test_a_gpu_that_is_held_back_is_not_taken_for_more_work():
     judgement = slowed({"device": 0.4}).judge({0: profile(line("step"), gpus=(hot,))})
     assert not judgement.is_own_work
     assert blamed(judgement.verdict) == ("unknown", [], set())
-    assert "at 400 of 1,410 MHz, held back by heat" in judgement.verdict.summary
+    assert_carries(judgement.verdict, "400", "1,410", "heat")
+    assert_golden("slowdowns", judgement.verdict)
 
 
 @pytest.mark.parametrize(("busy", "bound"), [(0.12, "dispatch-bound"), (0.95, None)])
@@ -153,7 +155,8 @@ def test_a_saturated_python_thread_is_the_bottleneck_only_while_its_gpus_idle(bu
     gpus = tuple(Gpu(index, "V100", busy) for index in range(4))
     speed = job.speed({0: profile(IN_BACKWARD, cores={"main": 1, "used": 1}, gpus=gpus)})
     assert speed.bound == bound
-    assert ("its 4 GPUs are 12% busy" in speed.bottleneck) == bool(bound)
+    assert ("12%" in speed.bottleneck) == bool(bound)
+    assert_golden("slowdowns", f"Bottleneck: {speed.bottleneck}\nNext: {speed.advice}")
 
 
 def test_the_summary_groups_ranks_that_spend_their_time_alike():

@@ -4,6 +4,7 @@ import pytest
 
 from hangwatch.model.gpu import Device
 from hangwatch.model.profile import Gpu
+from tests.golden.wording import assert_carries
 from tests.slow.test_causes import IN_BACKWARD, USUAL, slowed
 from tests.slow.virtual import Watched, blamed, line, profile
 
@@ -48,7 +49,7 @@ def test_the_rank_whose_gpu_starves_is_late_though_all_spend_the_time_in_one_pha
 def test_a_hot_gpu_is_found_on_a_rank_that_was_not_profiled():
     verdict = judge(slowed({"other": 0.4}, size=32), {29: HOT}).verdict
     assert blamed(verdict)[:2] == ("straggler", [29])
-    assert "GPU 5 (A100): 100% busy, at 400 of 1,410 MHz, held back by heat" in verdict.summary
+    assert_carries(verdict, "GPU 5", "A100", "100%", "400", "1,410", "heat")
 
 
 @pytest.mark.parametrize("phase", ["other", "device"])

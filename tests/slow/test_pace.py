@@ -5,6 +5,7 @@ import pytest
 from hangwatch.diagnosis.slow.laps import LapTimer
 from hangwatch.diagnosis.slow.timeline import Timeline
 from hangwatch.model.speed import Speed
+from tests.golden.wording import assert_golden
 from tests.slow.virtual import BEAT, Watched, heartbeats
 
 
@@ -93,7 +94,10 @@ def test_a_job_that_is_slow_from_its_first_step_is_a_loss_only_against_a_baselin
     assert not Watched(taking(lambda step: 1.0)).lasted
     job = Watched(taking(lambda step: 1.0), baseline=baseline)
     assert job.now <= 15
-    assert job.judge().verdict.summary.startswith("1 steps/s, against 25 in the baseline")
+    loss = job.pace.loss()
+    assert loss.against_baseline
+    assert (loss.usual_step, loss.step) == pytest.approx((0.04, 1.0), rel=0.02)
+    assert_golden("slowdowns", job.judge().verdict)
 
 
 def test_larger_batches_than_the_baselines_are_compared_by_their_samples():

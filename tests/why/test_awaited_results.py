@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from hangwatch.diagnosis import diagnose
 from hangwatch.model.stack import Frame
 from tests.diagnosis.ranks import call, evidence_of, rank
+from tests.golden.wording import assert_carries, assert_golden
 
 
 def made(*calls):
@@ -31,7 +32,6 @@ def test_a_rank_that_alone_prints_a_result_has_made_no_extra_call():
         for number, (last, done) in enumerate((made(*printing), made(*syncing)))
     )
     verdict = diagnose(evidence_of(*states))
-    extra = [(c.rank, c.frame.line) for c in verdict.culprits if "an extra call" in c.doing]
-    assert extra == [(1, 88)]
-    assert verdict.summary.startswith('rank 1 called all-gather of "sync" #11')
-    assert verdict.next.startswith("only rank 1 calls sync at train.py:88")
+    assert (1, 88) in [(culprit.rank, culprit.frame.line) for culprit in verdict.culprits]
+    assert_carries(verdict, "sync", "#11", "train.py:88")
+    assert_golden("why", verdict)

@@ -3,6 +3,7 @@
 from hangwatch.diagnosis import diagnose
 from hangwatch.model.operation import Communicator, Operation
 from tests.diagnosis.ranks import evidence_of, rank
+from tests.golden.wording import assert_golden
 
 
 def making(*groups):
@@ -18,8 +19,7 @@ def making(*groups):
 def test_the_rank_that_names_a_group_otherwise_is_blamed():
     verdict = making((70, "0-2"), (71, "0-2"), (70, "0-2"))
     assert [culprit.rank for culprit in verdict.culprits] == [1]
-    assert verdict.summary.startswith("rank 1 gave a new group another name than ranks 0,2 did")
-    assert "use_local_synchronization" in verdict.next
+    assert_golden("why", verdict)
 
 
 def test_of_two_ranks_both_are_blamed():
@@ -28,7 +28,8 @@ def test_of_two_ranks_both_are_blamed():
 
 def test_groups_of_different_members_are_a_plain_cycle():
     verdict = making((70, "0-1"), (71, "1-2"), (72, "0,2"))
-    assert verdict.summary.startswith("ranks 0-2 wait for each other")
+    assert (verdict.cause, [c.rank for c in verdict.culprits]) == ("wait-cycle", [0, 1, 2])
+    assert_golden("hangs", verdict)
 
 
 def test_ranks_that_agree_on_the_name_are_healthy():

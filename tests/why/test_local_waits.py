@@ -13,6 +13,7 @@ from hangwatch.diagnosis.why import local_waits
 from hangwatch.model.rank import Failure
 from hangwatch.model.stack import Blocker, Child, Dump, Frame, Thread
 from tests.diagnosis.ranks import call, evidence_of, idle, rank
+from tests.golden.wording import assert_carries, assert_golden
 from tests.harness import wait_until
 
 USERS = Frame("prepare", "/app/train.py", 1)
@@ -25,13 +26,13 @@ def name_of_wait(wait, release):
 
     def settled_stack():
         frame, frames = sys._current_frames()[thread.ident], []
+        # A Condition's wait is the only one that has a lock of its own for the waiter.
+        if frame.f_code.co_name != "wait" or "waiter" not in frame.f_locals:
+            return None
         while frame:
             frames.append(Frame(frame.f_code.co_name, frame.f_code.co_filename, frame.f_lineno))
             frame = frame.f_back
-        # A Condition's wait is the only one that has a lock of its own for the waiter.
-        innermost = sys._current_frames()[thread.ident]
-        is_there = innermost.f_code.co_name == frames[0].function == "wait"
-        return is_there and "waiter" in innermost.f_locals and tuple(frames)
+        return tuple(frames)
 
     frames = wait_until(settled_stack)
     release()
@@ -99,21 +100,19 @@ def stall_of(kind, *frames, **fields):
 
 
 @pytest.mark.parametrize(
-    ("kind", "life", "advice"),
-    [
-        ("lock", "running", "fix the exception in thread logger"),
-        ("file", "running", "check that this file system"),
-        ("lock", "stopped", "kill -CONT"),
-    ],
+    ("kind", "life"), [("lock", "running"), ("file", "running"), ("lock", "stopped")]
 )
-def test_a_dead_thread_is_the_fix_only_for_a_wait_that_a_thread_could_end(kind, life, advice):
+def test_a_dead_thread_is_the_fix_only_for_a_wait_that_a_thread_could_end(kind, life):
     failure = Failure("OSError", "full", thread="logger")
     verdict = stall_of(kind, thread_failure=failure, life=life, stopped_by="a signal")
-    assert "logger had died" in verdict.summary
-    assert advice in verdict.next
+    plain = stall_of(kind, life=life, stopped_by="a signal")
+    assert (verdict.next != plain.next) == ((kind, life) == ("lock", "running"))
+    assert_carries(verdict, "logger", "OSError")
+    assert_golden("stalls", verdict)
 
 
 def test_a_wait_for_an_extensions_lock_file_is_told_from_any_other_sleep():
     waits = Frame("wait", "/env/lib/python3.11/site-packages/torch/utils/file_baton.py", 1)
-    assert "lock file" in stall_of("sleep", waits).summary
-    assert "lock file" not in stall_of("sleep").summary
+    assert stall_of("sleep", waits).next != stall_of("sleep").next
+    assert_golden("stalls", stall_of("sleep", waits), "the lock file")
+    assert_golden("stalls", stall_of("sleep"), "another sleep")

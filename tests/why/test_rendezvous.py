@@ -12,6 +12,7 @@ from hangwatch.model.rank import Rendezvous
 from hangwatch.model.stack import Process
 from hangwatch.model.timeouts import Timeouts
 from tests.diagnosis.ranks import rank
+from tests.golden.wording import assert_golden
 
 
 def joining(number, size=2, port="29500", address="node", reached=False, quiet=20, **fields):
@@ -34,27 +35,27 @@ def verdict_on(*states):
     return diagnose(replace(job.evidence(0, {}, Policy()), earlier=earlier))
 
 
-@pytest.mark.parametrize(
-    ("states", "culprits", "words"),
-    [
-        ([joining(0), joining(1, port="7")], [1], "port (rank 0: 29500; rank 1: 7)"),
-        ([joining(0, 3, "7"), joining(1, 3), joining(2, 3)], [0], "port (rank 0: 7; ranks 1-2"),
-        ([joining(0, 3), joining(1, 3, reached=True), joining(2, 3, "7")], [2], "port"),
-        ([joining(0), joining(1, address="old")], [1], "address (rank 0: node; rank 1: old)"),
-        ([joining(0, port="", address="/a"), joining(1, port="", address="/b")], [1], "file"),
-        ([joining(0, 3), joining(1)], [0], "world size (rank 0: 3; rank 1: 2)"),
-        ([joining(0, quiet=2), joining(1, 4, quiet=2)], [1], "world size"),
-        (
-            [joining(0, address="localhost"), joining(1, address="localhost", host="far")],
-            [1],
-            "address localhost, but rank 0 is on another host",
-        ),
-    ],
-)
-def test_the_verdict_names_the_setting_that_differs(states, culprits, words):
+DISAGREEMENTS = {
+    "port": ([joining(0), joining(1, port="7")], [1]),
+    "port of rank 0": ([joining(0, 3, "7"), joining(1, 3), joining(2, 3)], [0]),
+    "port of a third": ([joining(0, 3), joining(1, 3, reached=True), joining(2, 3, "7")], [2]),
+    "address": ([joining(0), joining(1, address="old")], [1]),
+    "file": ([joining(0, port="", address="/a"), joining(1, port="", address="/b")], [1]),
+    "size": ([joining(0, 3), joining(1)], [0]),
+    "size, at once": ([joining(0, quiet=2), joining(1, 4, quiet=2)], [1]),
+    "localhost on two hosts": (
+        [joining(0, address="localhost"), joining(1, address="localhost", host="far")],
+        [1],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DISAGREEMENTS)
+def test_the_verdict_names_the_setting_that_differs(name):
+    states, culprits = DISAGREEMENTS[name]
     verdict = verdict_on(*states)
     assert (verdict.cause, [c.rank for c in verdict.culprits]) == ("rank-missing", culprits)
-    assert words in verdict.summary
+    assert_golden("hangs", verdict)
 
 
 def test_another_name_for_a_host_that_has_answered_is_no_fault():

@@ -1,10 +1,14 @@
 """Real jobs that wait for something which will not come. They all run at once."""
 
+import re
 import textwrap
 
 import pytest
 
+from tests.golden.wording import assert_carries
 from tests.harness import Crowd, blamed, mpirun, python_in
+from tests.why.test_rendezvous import DISAGREEMENTS, verdict_on
+from tests.why.virtual_waits import VERDICTS
 
 PRELUDE = """
 import multiprocessing, os, signal, threading, time
@@ -18,7 +22,7 @@ peer = 1 - comm.rank
 window, other = MPI.Win.Allocate(8, comm=comm), comm.group.Incl([peer])
 """
 
-# Environment, source, the function to blame, and words of the verdict.
+# Environment, source, the function to blame, and facts that the verdict carries.
 BLOCKED = {
     "a pool whose worker was killed": (
         "python3.8",
@@ -31,7 +35,7 @@ BLOCKED = {
         prepare()
         """,
         "prepare",
-        ("waiting in Pool.map", "was killed by SIGKILL", "dmesg"),
+        ("Pool.map", "SIGKILL"),
     ),
     "a queue whose filler has crashed": (
         "mpich",
@@ -42,7 +46,7 @@ BLOCKED = {
         take()
         """,
         "take",
-        ("waiting in Queue.get", "exited with status 3"),
+        ("Queue.get", "status 3"),
     ),
     "an item that cannot be pickled": (
         "python3.13",
@@ -53,7 +57,7 @@ BLOCKED = {
         take()
         """,
         "take",
-        ("dropped an item on TypeError: cannot pickle",),
+        ("TypeError", "cannot pickle"),
     ),
     "a producer in an executor": (
         "python3.8",
@@ -67,7 +71,7 @@ BLOCKED = {
         take()
         """,
         "take",
-        ("task had raised KeyError: 'shard'", "in produce"),
+        ("KeyError", "'shard'", "produce"),
     ),
     "a lock that was held at a fork": (
         "mpich",
@@ -81,7 +85,7 @@ BLOCKED = {
         child.join()
         """,
         "log",
-        ("waiting in Process.join", "was forked, and has no other thread", '"spawn"'),
+        ("Process.join",),
     ),
     "OpenMP after a fork": (
         "torch",
@@ -96,7 +100,7 @@ BLOCKED = {
         child.join()
         """,
         "embed",
-        ("forked after OpenMP had started its threads",),
+        ("OpenMP",),
     ),
     "a collective in a loader's worker": (
         "torch",
@@ -111,11 +115,11 @@ BLOCKED = {
         list(torch.utils.data.DataLoader(Rows(), num_workers=1, multiprocessing_context=fork))
         """,
         "__getitem__",
-        ("loader's worker calls all_reduce",),
+        ("all_reduce", "loader"),
     ),
 }
 
-# Source of the function in which both ranks stand, confidence, and words of the advice.
+# Source of the function in which both ranks stand, and confidence.
 CYCLES = {
     "a message that is matched and not received": (
         """
@@ -123,12 +127,10 @@ CYCLES = {
             comm.mprobe(source=0) if comm.rank else comm.ssend(1, 1)
         """,
         "proven",
-        "rank 1 has matched a message with Mprobe",
     ),
     "an epoch that is waited for before it is completed": (
         "window.Post(other), window.Start(other), window.Wait(), window.Complete()",
         "proven",
-        "Complete before Wait",
     ),
     "a lock that is kept through a barrier": (
         """
@@ -140,7 +142,6 @@ CYCLES = {
         comm.Barrier()
         """,
         "likely",
-        "is held by rank 0",
     ),
 }
 
@@ -201,25 +202,30 @@ def started(tmp_path_factory):
 
 @pytest.mark.parametrize("name", CYCLES)
 def test_a_cycle_through_what_a_rank_holds_is_found(started, name):
-    _, confidence, advice = CYCLES[name]
+    _, confidence = CYCLES[name]
     incident = started[name].incident()
     started[name].clean_up()  # its ranks spin
     assert blamed(incident) == ("wait-cycle", [0, 1], {"stuck"})
     assert incident["confidence"] == confidence
-    assert advice in incident["next"]
+    assert incident["next"] == VERDICTS[name]().next
 
 
 def test_epochs_locks_and_matched_messages_that_only_take_time_are_no_incident(started):
     assert started["healthy"].assert_healthy()["warnings"] == []
 
 
+def without_numbers(advice):
+    """Pids and lines differ between a real job and its counterpart."""
+    return re.sub(r"\d+", "", advice)
+
+
 @pytest.mark.parametrize("name", BLOCKED)
 def test_the_verdict_says_who_should_have_ended_the_wait(started, name):
-    *_, function, mentions = BLOCKED[name]
+    *_, function, facts = BLOCKED[name]
     incident = started[name].incident()
     assert blamed(incident) == ("rank-blocked", [0], {function})
-    for words in mentions:
-        assert words in incident["summary"] + incident["next"]
+    assert_carries(incident, *facts)
+    assert without_numbers(incident["next"]) == without_numbers(VERDICTS[name]().next)
 
 
 def test_ranks_on_ports_of_their_own_are_one_job_with_one_verdict(started):
@@ -228,5 +234,5 @@ def test_ranks_on_ports_of_their_own_are_one_job_with_one_verdict(started):
     report = job.report()
     (incident,) = report["incidents"]
     assert blamed(incident) == ("rank-missing", [1], {"connect"})
-    assert "disagree on the rendezvous's port" in incident["summary"]
+    assert incident["next"] == verdict_on(*DISAGREEMENTS["port"][0]).next
     assert report["runs"][0]["ranks_seen"] == 2
