@@ -97,8 +97,9 @@ def test_the_census_is_what_going_through_the_ranks_would_find(changes):
 def looks(size, news, life=MOVING, beat=64):
     """The ticks, half a second apart, that get a diagnosis. `news` has the heartbeats by time."""
     job, timer, found = Job("job", Timeouts()), LookTimer(Timeouts()), []
-    for state in (rank(number, size, 0.1) for number in range(size)):
-        job.update(state)
+    moving = rank(0, size, 0.1)
+    for number in range(size):
+        job.update(replace(moving, rank=number, pid=100 + number))
     for now in (tick / 2 for tick in range(24)):
         for state in news.get(now, ()):
             job.update(state)

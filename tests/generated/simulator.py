@@ -8,6 +8,7 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import inf
 from random import Random
 
@@ -56,7 +57,7 @@ class Act:
         """A small send is over at once, whether or not anybody receives it."""
         return self.role == "send" and self.call.nbytes <= SMALL and self.call.name != "Ssend"
 
-    @property
+    @cached_property
     def signature(self) -> tuple[str, int, int]:
         """What all members of a collective have to agree on."""
         call = self.call
@@ -90,6 +91,7 @@ class _Library:
         self.unmatched: dict[tuple[int, int], list[Act]] = {}  # by communicator and receiver
         self.seqs: Counter[tuple[int, int]] = Counter()
         self.finalizing = 0
+        self.needs: dict[Act, list[int]] = {}  # of each collective
 
     def play(self) -> History:
         players = [self.player(rank) for rank in range(self.history.program.size)]
@@ -161,6 +163,7 @@ class _Library:
             self.seqs[call.comm, rank] += 1
             act.seq = self.seqs[call.comm, rank]
             self.history.meetings.setdefault((call.comm, act.seq), {})[rank] = act
+            self.needs[act] = self.needed_by(act)
             return [act]
         halves = []
         if call.name not in RECEIVES:
@@ -189,10 +192,12 @@ class _Library:
     def can_end(self, act: Act) -> bool:
         if act.role == "collective":
             meeting = self.history.meetings[act.call.comm, act.seq]
-            needed = [meeting.get(rank) for rank in self.needed_by(act)]
-            present = [other for other in needed if other and other.signature == act.signature]
-            if len(present) < len(needed) or not act.call.requests:
-                return len(present) == len(needed)
+            for rank in self.needs[act]:
+                if rank not in meeting or meeting[rank].signature != act.signature:
+                    return False
+            if not act.call.requests:
+                return True
+            present = [meeting[rank] for rank in self.needs[act]]
             whole_at = max((other.begin for other in present), default=0.0)
             return all(self.attends(other.rank, whole_at) for other in present)
         if act.is_buffered or (act.match and act.match.is_buffered):

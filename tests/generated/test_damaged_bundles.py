@@ -1,5 +1,6 @@
 """A bundle may come from anywhere. It gives every report, or an error that says why not."""
 
+import io
 import zipfile
 from functools import cache
 from random import Random
@@ -13,7 +14,7 @@ from msgspec import inspect
 
 from hangwatch.bundle import format
 from hangwatch.bundle.findings import gather
-from hangwatch.bundle.write import write_bundle
+from hangwatch.bundle.write import pack_bundle
 from hangwatch.diagnosis import diagnose
 from hangwatch.errors import UserError
 from hangwatch.model.evidence import Evidence
@@ -80,6 +81,7 @@ def damage(record, rng):
 
 @cache
 def hung_bundle(seed):
+    """Returns the bytes of its file."""
     history = simulated(seed).history
     size, now = history.program.size, history.ended + 700
     ranks = {rank: Heartbeats(history, rank).at(now, asked=True) for rank in range(size)}
@@ -91,7 +93,8 @@ def hung_bundle(seed):
     evidence = Evidence(size, ranks, {rank: s.marker for rank, s in ranks.items()}, dumps=dumps)
     time = "2026-01-01T00:00:00Z"
     incident = Incident(1, "job", time, diagnose(evidence))
-    return Bundle(Run("run", "job", ("mpirun",), time), incident, evidence, (Host("host-0"),))
+    run = Run("run", "job", ("mpirun",), time)
+    return pack_bundle(Bundle(run, incident, evidence, (Host("host-0"),)))
 
 
 @pytest.fixture(scope="module")
@@ -112,8 +115,7 @@ def assert_is_reported_or_refused(path):
 @settings(max_examples=150)
 @given(SEEDS, st.lists(st.tuples(st.integers(0, 2**16), st.binary(max_size=8)), min_size=1))
 def test_a_bundle_with_damaged_bytes_is_reported_or_refused(path, seed, edits):
-    write_bundle(path, hung_bundle(seed))
-    data = bytearray(path.read_bytes())
+    data = bytearray(hung_bundle(seed))
     for distance, replacement in edits:  # from the end, where a zip file has its index
         at = len(data) - 1 - distance % len(data)
         data[at : at + max(1, len(replacement))] = replacement
@@ -124,8 +126,7 @@ def test_a_bundle_with_damaged_bytes_is_reported_or_refused(path, seed, edits):
 @settings(max_examples=300)
 @given(SEEDS, st.integers(0, 2**32), st.integers(1, 40))
 def test_a_well_formed_bundle_full_of_nonsense_is_reported_or_refused(path, seed, chance, edits):
-    write_bundle(path, hung_bundle(seed))
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(io.BytesIO(hung_bundle(seed))) as archive:
         members = {n: msgspec.json.decode(archive.read(n), type=t) for n, t in MEMBERS.items()}
     rng = Random(chance)
     manifest, evidence, stacks = members.values()

@@ -10,6 +10,7 @@ from tests.generated.program import SMALL, Call, Program
 from tests.generated.real import judge_real
 from tests.generated.simulator import simulate
 from tests.generated.trials import judge_simulated, simulated
+from tests.generated.watch import watch
 
 LEGAL, FAULTY = range(0, 600, 2), range(1, 600, 2)
 
@@ -19,8 +20,7 @@ def test_a_seed_always_gives_the_same_program():
     assert simulated(5).history.program != simulated(7).history.program
 
 
-def test_legal_programs_finish_and_every_kind_of_fault_is_planted():
-    assert not any(simulated(seed).history.hangs for seed in LEGAL)
+def test_every_kind_of_fault_is_planted():
     assert {simulated(seed).fault.name for seed in FAULTY[: len(FAULTS)]} == set(FAULTS)
 
 
@@ -31,8 +31,12 @@ def test_the_oracle_blames_a_cycle_and_not_those_who_wait_for_it():
     assert right_answers(history, fault) == {frozenset({0, 1})}
 
 
-def test_no_legal_program_is_reported():
-    assert [seed for seed in LEGAL if judge_simulated(seed) != "quiet"] == []
+def test_every_legal_program_finishes_and_none_is_reported():
+    for seed in LEGAL:
+        history = simulated(seed).history
+        assert not history.hangs, seed
+        verdict, _ = watch(history, Random(seed))
+        assert verdict is None, seed
 
 
 def test_planted_faults_are_found_and_no_wrong_culprit_is_proven():

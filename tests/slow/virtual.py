@@ -1,6 +1,6 @@
 """A job on a virtual clock, whose ranks meet at the end of each step."""
 
-from collections import Counter
+from collections import defaultdict
 from itertools import count
 
 from msgspec.structs import replace
@@ -17,15 +17,16 @@ from hangwatch.model.timeouts import Timeouts
 BEAT = 0.5
 _COUNTS = ("samples", "operations", "nbytes")
 _TIMES = ("running", "queued", "collecting")
+_NO_PHASES = {*_COUNTS, *_TIMES}
 
 
 def heartbeats(work, size, seconds, wait_in="communication"):
     """`work(step, rank)` gives the seconds in each phase, and any other counters of that step."""
-    totals = [Counter() for _ in range(size)]
+    totals = [defaultdict(int) for _ in range(size)]
     now, beat = 0.0, 1
     for step in count():
-        parts = [Counter(work(step, rank)) for rank in range(size)]
-        own = [sum(n for name, n in p.items() if name not in _COUNTS + _TIMES) for p in parts]
+        parts = [defaultdict(int, work(step, rank)) for rank in range(size)]
+        own = [sum(n for name, n in p.items() if name not in _NO_PHASES) for p in parts]
         length = max(own)
         for part, spent in zip(parts, own, strict=True):
             part[wait_in] += length - spent
@@ -41,11 +42,12 @@ def heartbeats(work, size, seconds, wait_in="communication"):
             beat += 1
         now += length
         for total, part in zip(totals, parts, strict=True):
-            total.update(part)
+            for name, amount in part.items():
+                total[name] += amount
 
 
 def _state(rank, size, step, now, total, part, done):
-    times = {name: total[name] + done * part[name] for name in {*total, *part, *_TIMES}}
+    times = {name: total[name] + done * part[name] for name in (*total, *part, *_TIMES)}
     phases = {name: n for name, n in times.items() if name not in (*_COUNTS, *_TIMES, "other")}
     progress = Progress(
         steps=step,
