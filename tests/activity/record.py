@@ -14,9 +14,11 @@ import textwrap
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
+import psutil
 
 from hangwatch.agent.sampler import Sampler, ThreadRoles
 from hangwatch.agent.stacks.sources import Sources
@@ -24,7 +26,8 @@ from hangwatch.agent.stacks.taker import StackTaker
 from hangwatch.diagnosis import locate
 from hangwatch.model.rank import RankState
 from hangwatch.model.sample import Sample
-from tests.activity.programs import PRELUDE, PROGRAMS
+from tests.activity.programs import PRELUDE, PROGRAMS, SURELY_IDLE, UNSURE
+from tests.harness import wait_until
 
 RECORDED = Path(__file__).with_name("samples.json.gz")
 _SAMPLES = 7
@@ -52,6 +55,8 @@ def record(names):
             for process in started.values():
                 process.stdout.read(1)
             time.sleep(2)  # for their threads and children to come to rest
+            for name in started.keys() & {*UNSURE, *SURELY_IDLE}:  # on a busy machine, longer
+                wait_until(partial(_is_at_rest, started[name].pid), f"rest in a rank that {name}")
             return _follow({name: process.pid for name, process in started.items()})
         finally:
             server.shutdown()
@@ -68,6 +73,15 @@ def _start(name, folder, port):
     return subprocess.Popen(
         command, cwd=script.parent, stdout=subprocess.PIPE, start_new_session=True
     )
+
+
+def _is_at_rest(pid):
+    """A process that waits for a core or a disk is still starting."""
+    with suppress(psutil.NoSuchProcess):
+        family = psutil.Process(pid), *psutil.Process(pid).children(recursive=True)
+        states = {process.status() for process in family}
+        return states.isdisjoint({psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP})
+    return False
 
 
 def _follow(pids):

@@ -32,6 +32,7 @@ def comes_to_rest(pid, roles):
         before = now
 
 
+@pytest.mark.real
 @pytest.mark.parametrize(
     ("beside", "role", "expected"),
     [(SAVES, "calling", True), ("", "calling", False), ("", "user", True)],

@@ -1,17 +1,26 @@
 """A launcher starts its ranks again, and word of the two attempts comes in any order."""
 
 import asyncio
-import time
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
+from hangwatch.coordinator import job as job_module
 from hangwatch.model.rank import Exit, Failure
 from tests.coordinator.rig import Rig
 from tests.diagnosis.ranks import rank
 
 RAISED = Exit(0.06, orderly=True, status=1, failure=Failure("ValueError", "bad"), restarted=True)
 ENDED = Exit(0.01, signal="SIGTERM", restarted=True)
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    """Stands still, since a job compares the age of an end with the time since it was first met."""
+    clock = SimpleNamespace(now=1000.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(job_module, "time", clock)
+    return clock
 
 
 def attempts(hosts):
@@ -33,11 +42,13 @@ def pids_by_job(rig):
 
 @pytest.mark.parametrize("hosts", ["aa", "ab"])
 @pytest.mark.parametrize("seen_alive", [[], [0], [1], [0, 1]])
-def test_a_crash_is_reported_though_the_next_attempt_succeeds_at_once(tmp_path, hosts, seen_alive):
+def test_a_crash_is_reported_though_the_next_attempt_succeeds_at_once(
+    tmp_path, clock, hosts, seen_alive
+):
     rig, (alive, dead, successors) = Rig(tmp_path), attempts(hosts)
     rig.hosts.collect = lambda *_: asyncio.sleep(0)  # no host has more to say
     rig.beat(*(alive[number] for number in seen_alive))
-    time.sleep(RAISED.age)  # they were seen before they ended
+    clock.now += 2 * RAISED.age  # they were seen before they ended
     rig.beat(*dead, *successors)
     assert pids_by_job(rig) == [[100, 101], [200, 201]]
     asyncio.run(rig.coordinator.finish(0))

@@ -6,6 +6,7 @@ import os
 import tempfile
 import threading
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ from hangwatch.coordinator import control, watcher
 from hangwatch.coordinator.outputs import disk
 from hangwatch.coordinator.outputs.error_log import surviving
 from hangwatch.coordinator.server.metrics import readings
-from hangwatch.deadline import Outbox
+from hangwatch.deadline import Deadline, Outbox
 from tests.coordinator.rig import Rig, blocked
 from tests.harness import PATIENCE_S
 from tests.history.runs import run
@@ -55,7 +56,8 @@ def test_on_a_hung_file_system_the_verdict_hook_and_kill_go_ahead(
 
     monkeypatch.setattr(os, "fsync", sync)
     monkeypatch.setattr(tempfile, "tempdir", str(local))
-    monkeypatch.setattr(disk, "WRITE_S", 1.0)
+    of_the_run, of_the_local_folder = Deadline(0.05), Deadline(PATIENCE_S)
+    monkeypatch.setattr(disk, "Deadline", Mock(side_effect=[of_the_run, of_the_local_folder]))
     rig = Rig(
         run, str(pipe), timeout=2.0, kill_after=0.0, on_incident="cat >../in; mv ../in ../call"
     )
