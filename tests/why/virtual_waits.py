@@ -39,7 +39,7 @@ def forked(*frames, locked_in=""):
 
 
 def holding():
-    send, probe = call("Ssend", "send", peer=1, tag=0), call("Mprobe", "receive", peer=0)
+    send, probe = call("ssend", "send", peer=1, tag=0), call("mprobe", "receive", peer=0)
     return (
         rank(0, 2, 2, send, channels=[Channel(1, 0, sent=2)]),
         rank(1, 2, 2, probe, channels=[Channel(0, ANY, received=2, held=2)]),
