@@ -3,19 +3,13 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeVar
 
+from hangwatch.history.highlights import MOST_ROWS, Key, costliest, headline, rank_hours, worst
+from hangwatch.history.page import history_html
 from hangwatch.history.suspects import Standing, standings
 from hangwatch.history.tally import Cost, Tally
 
 SCHEMA = 1
-MOST_ROWS = 10
-
-Key = TypeVar("Key")
-
-
-def costliest(costs: Mapping[Key, Cost]) -> list[tuple[Key, Cost]]:
-    return sorted(costs.items(), key=lambda item: (-item[1].rank_hours, -item[1].count, item[0]))
 
 
 def _commonest(costs: Mapping[Key, Cost]) -> list[tuple[Key, dict[str, float]]]:
@@ -23,25 +17,6 @@ def _commonest(costs: Mapping[Key, Cost]) -> list[tuple[Key, dict[str, float]]]:
         (key, {"count": cost.count, "lost_rank_hours": round(cost.rank_hours, 3)})
         for key, cost in sorted(costliest(costs), key=lambda item: -item[1].count)
     ]
-
-
-def worst(found: Sequence[Standing]) -> list[Standing]:
-    """Returns all that are suspect, and after them a few that were blamed."""
-    suspects = [each for each in found if each.suspect]
-    others = [each for each in found if each.blamed and not each.suspect]
-    return suspects + others[: max(0, MOST_ROWS - len(suspects))]
-
-
-def rank_hours(hours: float) -> str:
-    return f"{hours:,.1f}" if hours >= 1 else f"{hours:.3f}"
-
-
-def headline(tally: Tally) -> str:
-    runs, incidents = (
-        f"{count:,} {noun}{'s' * (count != 1)}"
-        for count, noun in ((tally.runs, "run"), (tally.incidents, "incident"))
-    )
-    return f"{runs}, {incidents}, {rank_hours(tally.lost_rank_hours)} rank-hours lost"
 
 
 def _json(tally: Tally) -> str:
@@ -111,15 +86,9 @@ def _text(tally: Tally) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _html(tally: Tally) -> str:
-    from hangwatch.history.page import history_html
-
-    return history_html(tally)
-
-
 FORMATS: dict[str, Callable[[Tally], str]] = {
     "text": _text,
     "json": _json,
-    "html": _html,
+    "html": history_html,
     "hosts": _hosts,
 }

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import date
 from typing import NamedTuple
 
-from hangwatch.history.formats import MOST_ROWS, costliest, headline, rank_hours, worst
+from hangwatch.history.highlights import MOST_ROWS, costliest, headline, rank_hours, worst
 from hangwatch.history.suspects import standings
 from hangwatch.history.tally import Tally
 from hangwatch.report.html.page import render
