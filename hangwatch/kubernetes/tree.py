@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -25,11 +26,10 @@ class Node:
     path: str
     line: int
     document: Any
-    first_line: int
 
     @classmethod
-    def root(cls, document: object, first_line: int) -> Node:
-        node = cls(document, "", first_line, document, first_line)
+    def root(cls, document: object, line: int) -> Node:
+        node = cls(document, "", line, document)
         if not isinstance(document, dict):
             raise node.error("expected a Kubernetes object, with apiVersion and kind")
         return node
@@ -49,7 +49,7 @@ class Node:
     def inner(self, key: str) -> Node:
         """Returns the mapping at `key` for reading only, or an empty one if it is absent."""
         found = self.get(key, dict) or CommentedMap()
-        return Node(found, self._path_of(key), self._line_of(key), self.document, self.first_line)
+        return Node(found, self._path_of(key), self._line_of(key), self.document)
 
     def is_on(self, key: str) -> bool:
         # Kubernetes reads YAML 1.1, which has more words for true than ruamel's 1.2.
@@ -68,14 +68,14 @@ class Node:
         if self.get(key, dict):
             return self.child(key)
         self.put(key, {})
-        return Node(self.value[key], self._path_of(key), self.line, self.document, self.first_line)
+        return Node(self.value[key], self._path_of(key), self.line, self.document)
 
     def child(self, key: str | int, kind: type = dict) -> Node:
         found = self.get(key, kind, required=True)
         line = self._line_of(key)
         if _is_merged(self.value, key) or _count(found, self.document, set()) > 1:
             self.value[key] = _unshared(found)
-        return Node(self.value[key], self._path_of(key), line, self.document, self.first_line)
+        return Node(self.value[key], self._path_of(key), line, self.document)
 
     def children(self) -> Iterator[Node]:
         return (self.child(index) for index in range(len(self.value)))
@@ -112,7 +112,35 @@ class Node:
 
     def _line_of(self, key: str | int | None) -> int:
         place = (self.value.lc.data or {}).get(key) if key is not None else None
-        return self.first_line + int(place[0]) if place else self.line
+        return int(place[0]) + 1 if place else self.line
+
+
+def unfolded_size(value: object, sizes: dict[int, int]) -> int:
+    """Counts the values, each as often as aliases repeat it. That can double with every line."""
+    if not isinstance(value, (dict, list)):
+        return 1
+    if id(value) not in sizes:
+        sizes[id(value)] = 1  # it may contain itself
+        for inner in value.values() if isinstance(value, dict) else value:
+            sizes[id(value)] += unfolded_size(inner, sizes)
+    return sizes[id(value)]
+
+
+def fit_comments(value: object, column: int, seen: set[int]) -> None:
+    """Readies for writing a block that will begin at `column`, so that no comment is harmed."""
+    if not isinstance(value, (CommentedMap, CommentedSeq)) or id(value) in seen:
+        return
+    seen.add(id(value))
+    is_mapping = isinstance(value, CommentedMap)
+    if not is_mapping and value.ca.items:
+        value.fa.set_block_style()  # ruamel drops the comments in a `[...]` list
+    for key, inner in value.items() if isinstance(value, CommentedMap) else enumerate(value):
+        comment = value.ca.items.get(key, [None] * 4)[2 if is_mapping else 0]
+        if comment and isinstance(inner, (LiteralScalarString, FoldedScalarString)):
+            # The text may move left. A comment that stayed as deep would become part of it.
+            comment.column = min(comment.column, column)
+            comment.value = re.sub(f"(?m)^ {{{column},}}#", " " * column + "#", comment.value)
+        fit_comments(inner, column + 2, seen)
 
 
 def _is_merged(holder: Any, key: str | int) -> bool:

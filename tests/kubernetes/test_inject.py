@@ -1,4 +1,5 @@
 import json
+import re
 import textwrap
 
 import pytest
@@ -220,10 +221,10 @@ def test_anchors_give_the_same_job_as_writing_it_out(worker):
     assert load(injected(text).text) == json.loads(injected(json.dumps(load(text))).text)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_file_saved_on_windows_gives_the_same_job(encoding):
     saved = JOB.replace("\n", "\r\n").encode(encoding)
-    assert injected(decode(saved)).text == injected().text.replace("\n", "\r\n")
+    assert injected(decode(saved)).text == injected().text
 
 
 def test_json_stays_json_and_a_list_stays_a_list():
@@ -232,17 +233,36 @@ def test_json_stays_json_and_a_list_stays_a_list():
     assert result["items"] == [{"kind": "Service"}, load(injected().text)]
 
 
-def test_json_objects_may_follow_each_other_as_jq_prints_them():
+def test_json_objects_need_a_mark_between_them():
     service, job = '{"kind": "Service"}\n', json.dumps(load(JOB), indent=2) + "\n"
-    assert injected(service + job + service).text == service + injected(job).text + service
+    assert injected(f"{service}---\n{job}").text == f"{service}---\n{injected(job).text}"
+    with pytest.raises(UserError, match=r"line 2: .*--- between"):
+        injected(service + job)
+
+
+@pytest.mark.parametrize("directive", ["", "%YAML 1.1\n---\n"])
+def test_values_that_yaml_versions_read_differently_keep_their_spelling(directive):
+    values = "values: [yes, 'yes', on, N, 0644, 12:30, 2024-13-01, 2024-01-01T00:00:00.123456789Z]"
+    assert values in injected(directive + with_worker_fields(values)).text
+
+
+def test_comments_around_documents_are_kept_once():
+    before, after = "# licence\n---\n# Source: job.yaml\n", "# the end\n---\n# Source: empty.yaml\n"
+    assert injected(before + JOB + after).text == before + injected().text + after
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_a_comment_stays_out_of_the_script_above_it_when_the_indentation_shrinks(gap):
+    script = f"script: |\n  train\n{gap}# one\n# two\nworkingDir: /app"
+    wide = re.sub("(?m)^ +(?=[^ ])", r"\g<0>\g<0>", with_worker_fields(script))
+    text = injected(wide.replace("- name", "-   name")).text
+    assert pods(text)[1]["containers"][0]["script"] == "train\n"
+    assert "# one" in text and "# two" in text
 
 
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("replicas: 1", "replicas:\t1\t"),
-        ("  # shown", "\t# shown"),
-        ("\n\n", "\n \t\n"),
         ("# The nightly", "%YAML 1.1\n---\n# The nightly"),
         ("# The nightly", "\n\ufeff---\n# The nightly"),
         ("None}\n", "None}\n...\n"),
@@ -251,7 +271,7 @@ def test_json_objects_may_follow_each_other_as_jq_prints_them():
 )
 @pytest.mark.filterwarnings("error")
 def test_what_kubectl_takes_for_the_same_job_is_the_same_job(old, new):
-    text = injected(JOB.replace(old, new)).text
+    text = injected(decode(JOB.replace(old, new).encode())).text
     assert load(text.replace("&count ", "")) == load(injected().text) and "# shown" in text
 
 
@@ -270,11 +290,9 @@ def test_the_example_is_accepted():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (
-            "  slotsPerWorker",
-            "\tslotsPerWorker",
-            "line 9: this is not valid YAML: indent with spaces",
-        ),
+        ("  slotsPerWorker", "\tslotsPerWorker", "line 9: this is not valid YAML: use spaces"),
+        ("replicas: 1", "replicas: 1\t", "line 12: .*use spaces, not tabs"),
+        ("  # shown", "\t# shown", "line 7: .*use spaces, not tabs"),
         ("replicas: 1", "replicas: 1\n      replicas: 1", "line 13: .*duplicate key"),
         ("replicas: 1", "replicas: \x00", "line 12: remove the control character"),
         ("v2beta1", "v1", "line 4: only MPIJobs of kubeflow.org/v2beta1"),

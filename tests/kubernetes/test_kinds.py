@@ -68,8 +68,8 @@ def coordinators(job):
 def test_an_example_keeps_its_images_and_comments_and_a_second_time_changes_nothing(name):
     settings = Settings("hangwatch:1", out_pvc="bundles")
     once = inject(text_of(name), settings).text
-    comments = [line for line in text_of(name).splitlines() if "#" in line]
-    assert [line for line in once.splitlines() if "#" in line] == comments
+    comments = [line.split() for line in text_of(name).splitlines() if "#" in line]
+    assert [line.split() for line in once.splitlines() if "#" in line] == comments
     assert last_of(once) == injected(example(name), out_pvc="bundles")[0]
     for pod in pods(last_of(once)):
         assert [each["image"] for each in pod["containers"]] == ["training:latest"]
