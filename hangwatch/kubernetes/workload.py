@@ -1,5 +1,6 @@
 """One object that `inject` edits, and the edits that all kinds make to their pods."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
@@ -80,8 +81,9 @@ class Workload:
         It is made from the user's own key, so that the same manifest always gives the same output.
         """
         if not self.settings.secret:
+            job = f"{self.kind}/{self.name}".encode(errors="replace")  # the same in any locale
             try:
-                key = agreed_secret(None, f"{self.kind}/{self.name}")
+                key = agreed_secret(None, os.fsdecode(job))
             except UserError as error:
                 raise UserError(f"{error}; name a Secret with --secret instead") from None
             for pod in pods:

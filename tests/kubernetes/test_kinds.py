@@ -239,3 +239,12 @@ def test_a_url_is_refused_and_not_repeated(option):
     done = hangwatch("inject", "-", option, "http://127.0.0.1/s3cret", input=text_of("jobset"))
     assert (done.returncode, done.stdout) == (2, "")
     assert "secret" in done.stderr and "s3cret" not in done.stderr
+
+
+def test_the_key_is_the_same_in_an_ascii_locale(monkeypatch):
+    job = json.dumps(example("jobset") | {"metadata": {"name": "café"}})
+    usual = hangwatch("inject", "-", input=job)
+    monkeypatch.setenv("LC_ALL", "C")
+    monkeypatch.setenv("PYTHONUTF8", "0")
+    assert "hangwatch/key" in usual.stdout
+    assert hangwatch("inject", "-", input=job).stdout == usual.stdout
