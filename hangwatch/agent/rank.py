@@ -229,12 +229,12 @@ class RankAgent:
     def _read_nccl(self, reader: NcclReader, state: RankState, now: int, recent: int) -> None:
         if reader.warning:
             state.warnings += (reader.warning,)
-        if reader.header.comms:
+        if reader.header.comms_opened:
             direct = not state.joined or self.facts().keys().isdisjoint(known("records_nccl"))
             state.nccl = reader.trace(now, direct, recent)
             if direct:
                 state.joined = True
-                operations = state.progress.operations + max(0, reader.header.operations)
+                operations = state.progress.operations + max(0, reader.header.operations_called)
                 state.progress = replace(state.progress, operations=operations)
 
     def _with_sources(self, ring: Ring) -> Ring:

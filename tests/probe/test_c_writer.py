@@ -1,13 +1,11 @@
 """The flight log's writer in C, beside the one in Python."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from hangwatch.probe.flightlog import layout
 from hatch_build import NATIVE
 from tests import sanitizers
 from tests.harness import PATIENCE_S, ROOT, program
@@ -15,17 +13,6 @@ from tests.harness import PATIENCE_S, ROOT, program
 pytestmark = pytest.mark.real
 PROGRAMS = Path(__file__).with_name("programs")
 SOURCES = [ROOT / NATIVE / name for name in ("flightlog.c", "tables.c")]
-
-
-def test_c_and_python_agree_on_the_layout():
-    header = (ROOT / NATIVE / "flightlog.h").read_text()
-    names = set(re.findall(r"\b[A-Z_]+\b", header)) & set(vars(layout))
-    checks = [f'_Static_assert({name} == {getattr(layout, name)}, "{name}");' for name in names]
-    assert len(checks) > 60
-    command = [program("cc"), "-fsyntax-only", "-xc", f"-I{ROOT / NATIVE}", "-"]
-    subprocess.run(
-        command, input="\n".join(['#include "flightlog.h"', *checks]).encode(), check=True
-    )
 
 
 @pytest.mark.parametrize(

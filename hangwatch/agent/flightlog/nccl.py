@@ -1,4 +1,4 @@
-"""Reads the NCCL plugin's trace, which is laid out in probe/native/nccl_trace.h.
+"""Reads the NCCL plugin's trace, which is laid out in nccl_layout.py.
 
 As with the flight log, nothing in the file is trusted.
 """
@@ -11,44 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hangwatch.agent.flightlog import nccl_layout as layout
+from hangwatch.agent.flightlog.nccl_layout import Comm, Header, Operation, Status
 from hangwatch.model.nccl import Link, NcclComm, NcclOperation, NcclTrace
 from hangwatch.model.operation import ANY, Channel
 from hangwatch.probe.native.nccl import TRACE_SUFFIX, WRONG_VERSION
-
-
-class _Header(NamedTuple):
-    status: int = 0
-    loaded_at: int = 0
-    moved_at: int = 0
-    comms: int = 0
-    operations: int = 0
-
-
-class _Comm(NamedTuple):
-    number: int
-    is_open: int
-    hash: int
-    rank: int
-    size: int
-    collectives: int
-    has_graphs: int
-    last_ended: int
-    last_dropped: int
-
-
-class _Operation(NamedTuple):
-    number: int
-    comm: int
-    seq: int
-    peer: int
-    items: int
-    called_at: int
-    ended_at: int
-    is_launched: int
-    channels_begun: int
-    channels_ended: int
-    name: bytes
-    dtype: bytes
 
 
 class _Table(NamedTuple):
@@ -61,26 +28,28 @@ class _Table(NamedTuple):
         return self.start + self.row.size * self.length
 
 
-_HEADER = struct.Struct("5q8x")
-_COMMS = _Table(_HEADER.size, struct.Struct("2qQ6q16x"), 512)
-_OPERATIONS = _Table(_COMMS.end, struct.Struct("10q16s16s"), 2048)
-_LINKS = _Table(_OPERATIONS.end, struct.Struct("5q"), 4096)
-_LANES, _PEERS, _WHOLE_MESSAGES = 256, 1 << 24, 255
-_LOADED, _TRACING, _TOO_MANY_COMMS, _MISCOUNTED_BROADCAST, _MISCOUNTED_COPY, _NEWER_NCCL = range(6)
+_HEADER = layout.packed(Header)
+_COMMS = _Table(_HEADER.size, layout.packed(Comm), layout.COMMS)
+_OPERATIONS = _Table(_COMMS.end, layout.packed(Operation), layout.OPERATIONS)
+_LINKS = _Table(_OPERATIONS.end, layout.packed(layout.Link), layout.LINKS)
 _NO_ROOM = -1  # the file has stayed empty
 
 _NO_TRACE = {
     _NO_ROOM: "there is no room for it beside the flight logs",
-    _LOADED: WRONG_VERSION,
-    _TOO_MANY_COMMS: f"a rank has more than {_COMMS.length} communicators",
+    Status.LOADED: WRONG_VERSION,
+    Status.TOO_MANY_COMMS: f"a rank has more than {_COMMS.length} communicators",
 }
-_CALLS_ONLY = {
-    _MISCOUNTED_BROADCAST: "NCCL miscounts them after broadcasts from several roots in one group, "
-    "or in a CUDA graph; set NCCL_ALLGATHERV_ENABLE=0 on every rank",
-    _MISCOUNTED_COPY: "NCCL miscounts them once a rank has sent to itself, as in an all-to-all",
-    _NEWER_NCCL: "this NCCL is newer than 2.30, the last that hangwatch knows; upgrade hangwatch",
+_CALLS_ONLY: dict[int, str] = {
+    Status.MISCOUNTED_BROADCAST: "NCCL miscounts them after broadcasts from several roots in "
+    "one group, or in a CUDA graph; set NCCL_ALLGATHERV_ENABLE=0 on every rank",
+    Status.MISCOUNTED_COPY: "NCCL miscounts them once a rank has sent to itself, "
+    "as in an all-to-all",
+    Status.NEWER_NCCL: "this NCCL is newer than 2.30, the last that hangwatch knows; "
+    "upgrade hangwatch",
 }
-_WARNINGS = {status: f"NCCL is not traced: {why}" for status, why in _NO_TRACE.items()} | {
+_WARNINGS: dict[int, str] = {
+    status: f"NCCL is not traced: {why}" for status, why in _NO_TRACE.items()
+} | {
     status: f"NCCL's kernels are not traced, so a stuck GPU or link will not be named: {why}"
     for status, why in _CALLS_ONLY.items()
 }
@@ -94,7 +63,7 @@ _ITEM_BYTES = {"8": 1, "16": 2, "32": 4, "64": 8}
 class NcclReader:
     def __init__(self, folder: Path, pid: int) -> None:
         self.path = folder / f"{pid}{TRACE_SUFFIX}"
-        self.header = _Header()
+        self.header = Header()
         self.warning = ""
         self._memory: mmap.mmap | None = None
         self._found_at: float | None = None
@@ -108,34 +77,38 @@ class NcclReader:
         if self._found_at is None:
             return
         memory = self._memory
-        self.header = _Header(*_HEADER.unpack_from(memory)) if memory else _Header(_NO_ROOM)
+        self.header = Header(*_HEADER.unpack_from(memory)) if memory else Header(_NO_ROOM)
         status = self.header.status
-        is_settled = status > _TRACING or now - self._found_at >= _TIME_TO_START_S
+        is_settled = status > Status.TRACING or now - self._found_at >= _TIME_TO_START_S
         self.warning = _WARNINGS.get(status, "") if is_settled else ""
 
     def trace(self, now: int, direct: bool, recent: int) -> NcclTrace | None:
         """Returns the trace, with the latest `recent` operations. With 0 it has only counts."""
         calls_only = self.header.status in _CALLS_ONLY
-        if not (direct if calls_only else self.header.status == _TRACING and (direct or recent)):
+        if not (
+            direct if calls_only else self.header.status == Status.TRACING and (direct or recent)
+        ):
             return None
-        rows = self._rows(_COMMS, max(0, self.header.comms) + 1)
-        comms = sorted(_Comm(*row) for row in rows if 0 <= row[3] < row[4])
+        rows = self._rows(_COMMS, max(0, self.header.comms_opened) + 1)
+        comms = sorted(Comm(*row) for row in rows if 0 <= row[3] < row[4])
         forgotten = set([comm.number for comm in comms if not comm.is_open][:-_MOST_CLOSED])
         comms = [comm for comm in comms if comm.number not in forgotten]
         if calls_only:  # replays are then not reported
             comms = [comm for comm in comms if not comm.has_graphs]
-        records: dict[int, list[_Operation]] = defaultdict(list)
+        records: dict[int, list[Operation]] = defaultdict(list)
         links: dict[int, list[Link]] = defaultdict(list)
         if recent:
             for row in sorted(self._rows(_OPERATIONS)):
-                record = _Operation(*row)
+                record = Operation(*row)
                 if calls_only:
                     record = record._replace(is_launched=0, channels_begun=0)
                 records[record.comm].append(record)
             for key, sent, is_ready, *counts in self._rows(_LINKS):
-                number, lane = divmod(key // _PEERS, _LANES)
-                if lane == _WHOLE_MESSAGES or not calls_only:
-                    links[number].append(Link(lane, key % _PEERS, sent + bool(is_ready), *counts))
+                number, lane = divmod(key // layout.PEERS, layout.LANES)
+                if lane == layout.WHOLE_MESSAGES or not calls_only:
+                    links[number].append(
+                        Link(lane, key % layout.PEERS, sent + bool(is_ready), *counts)
+                    )
         return NcclTrace(
             tuple(_comm(c, records[c.number], links[c.number], now, recent) for c in comms),
             direct,
@@ -151,12 +124,12 @@ class NcclReader:
 
 
 def _comm(
-    comm: _Comm, records: list[_Operation], links: list[Link], now: int, recent: int
+    comm: Comm, records: list[Operation], links: list[Link], now: int, recent: int
 ) -> NcclComm:
     # A communicator's kernels run in order, so what lies before one that has begun is over.
     last_begun = max((record.number for record in records if record.channels_begun), default=0)
 
-    def has_ended(record: _Operation) -> bool:
+    def has_ended(record: Operation) -> bool:
         if not comm.is_open:
             return True
         if record.channels_begun:
@@ -176,14 +149,14 @@ def _comm(
         messages=tuple(
             Channel(link.peer, 0, link.sent, link.expected - receiving[link.peer])
             for link in links
-            if link.lane == _WHOLE_MESSAGES
+            if link.lane == layout.WHOLE_MESSAGES
         ),
         # Also with nothing unfinished: a sender is done as soon as the network has the data.
-        links=tuple(link for link in links if link.lane != _WHOLE_MESSAGES)[:_MOST_LINKS],
+        links=tuple(link for link in links if link.lane != layout.WHOLE_MESSAGES)[:_MOST_LINKS],
     )
 
 
-def _operation(record: _Operation, has_ended: bool, now: int) -> NcclOperation:
+def _operation(record: Operation, has_ended: bool, now: int) -> NcclOperation:
     name, dtype = _text(record.name), _text(record.dtype).removeprefix("nccl").lower()
     item = _ITEM_BYTES.get(dtype.lstrip("abfilnotu").partition("e")[0])  # float8e4m3 has 8 bits
     return NcclOperation(

@@ -2,7 +2,7 @@
 
 Positions count 64-bit words unless their name says bytes. Times are CLOCK_MONOTONIC nanoseconds.
 The probe and the agent always come from one installation, so the layout may change freely.
-native/flightlog.h repeats what C needs of it.
+After a change, `python write_headers.py` gives C the same numbers.
 """
 
 MAGIC = 0x68616E6777617401

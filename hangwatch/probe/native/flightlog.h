@@ -1,7 +1,6 @@
 /* Writes the flight log from C, by the same rules as ../flightlog/ does from Python.
  *
- * All state lies in the log, so any number of libraries and threads can write to one at once.
- * Positions are those of ../flightlog/layout.py, and a test keeps the two alike. */
+ * All state lies in the log, so any number of libraries and threads can write to one at once. */
 #pragma once
 
 #include <stdatomic.h>
@@ -9,75 +8,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-typedef _Atomic int64_t word;
+#include "flightlog_layout.h"
 
-#define MAGIC INT64_C(0x68616E6777617401)
-
-enum {
-    AT_MAGIC,
-    AT_FLAGS,
-    AT_PID,
-    AT_RANK,
-    AT_SIZE,
-    AT_MAIN_THREAD,
-    AT_STARTED,
-    AT_MOVED,
-    AT_POLLED,
-    AT_UNTRACKED,
-    AT_PHASE,
-    AT_PHASE_SINCE,
-    AT_MODULE,
-};
-enum { AT_EXITED = 16, AT_COMMS_USED, AT_CHANNELS_USED, AT_SITES_USED, AT_NOTES_CHANGED };
-enum { AT_INDEX = 23, AT_CURSOR, AT_STRINGS_USED };
-enum { JOINED = 1, BLIND = 2, CONNECTED = 8, THREADED = 64, PARTIAL = 128 };
-enum { OTHER_THREAD, USER_THREAD, SERVICE_THREAD };
-enum { COMM_KEY, COMM_NAME, COMM_MEMBERS, COMM_SEQ, COMM_INEXACT, COMM_TIMEOUT };
-enum { COMM_HANDLE = 6, COMM_GROUP, COMM_ADRIFT, COMM_FREED, COMM_UNSTAMPED, COMM_NEXT };
-enum { COMM_CHANNELS = 12, COMM_WORDS };
-enum { CHANNEL_COMM, CHANNEL_PEER, CHANNEL_TAG, CHANNEL_SENT, CHANNEL_RECEIVED, CHANNEL_HELD };
-enum { CHANNEL_NEXT = 6, CHANNEL_WORDS };
-enum { INDEX, CALL, SITE, COMM, SEQ, PEER, TAG, NBYTES, DTYPE, THREAD, PHASE, BEGIN, END };
-enum { AWAITED_BY = 13, LABEL_BYTES, CHECK, RECORD_WORDS };
-enum {
-    HEADER_WORDS = 48,
-    ANY = -1,
-    NO_RECORD = -1,
-    SPARE = HEADER_WORDS - COMM_WORDS,
-    THREADS = HEADER_WORDS,
-    THREAD_WORDS = 3,
-    THREAD_COUNT = 256,
-    SITES = THREADS + THREAD_WORDS * THREAD_COUNT + 2 * 64,
-    SITE_WORDS = 2,
-    SITE_COUNT = 4096,
-    COMMS = SITES + SITE_WORDS * SITE_COUNT,
-    COMM_COUNT = 1024,
-    CHANNELS = COMMS + COMM_WORDS * COMM_COUNT,
-    CHANNEL_COUNT = 4096,
-    TAG_CLASSES = 251,
-    TABLES_LOCK = CHANNELS + CHANNEL_WORDS * CHANNEL_COUNT,
-    NEXT_COMM = TABLES_LOCK + 1,
-    UNUSED_CHANNEL = TABLES_LOCK + 2,
-    FAMILIES_USED = TABLES_LOCK + 3,
-    COMM_BUCKETS = TABLES_LOCK + 4,
-    FAMILIES = COMM_BUCKETS + COMM_COUNT,
-    FAMILY_WORDS = 2,
-    FAMILY_COUNT = 4096,
-    RING = FAMILIES + FAMILY_WORDS * FAMILY_COUNT,
-    RECORD_COUNT = 1024,
-    RESERVED_EVERY = 8,
-    LABELS_BYTES = 8 * (RING + RECORD_WORDS * RECORD_COUNT),
-    LABEL_SIZE = 192,
-    NOTES_BYTES = LABELS_BYTES + LABEL_SIZE * RECORD_COUNT,
-    NOTE_EXIT = 1,
-    NOTE_SIZE = 16384,
-    NOTE_COUNT = 16,
-    STRINGS_BYTES = NOTES_BYTES + NOTE_SIZE * NOTE_COUNT,
-    STRINGS_SIZE = 512 * 1024,
-    ROOM_FOR_NAMES = STRINGS_SIZE / 2,
-    ROOM_FOR_TEXT = STRINGS_SIZE / 8 * 7,
-    FILE_BYTES = STRINGS_BYTES + STRINGS_SIZE,
-};
+enum { NO_RECORD = -1 };
 
 /* What is known of an operation as it begins. `comm` is a key; `call` and `dtype` are strings. */
 struct operation {

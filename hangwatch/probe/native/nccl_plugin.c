@@ -155,7 +155,7 @@ static int64_t add_operation(struct comm *comm, int64_t seq, const char *name, s
         PUT(operation->comm, comm->number);
         PUT(operation->seq, seq);
         PUT(operation->peer, peer);
-        PUT(operation->count, (int64_t)count);
+        PUT(operation->items, (int64_t)count);
         PUT(operation->called_at, now);
         PUT(operation->is_launched, false);
         PUT(operation->channels_begun, 0);

@@ -14,7 +14,7 @@ enum { BUCKETS = 1024, LONGEST_VERSION = 8192 };
 struct mpi mpi;
 
 static const void *_Atomic in_library;
-static _Atomic enum { UNASKED, KNOWN, UNKNOWN } state;
+static _Atomic enum { UNASKED, DESCRIBED, UNKNOWN } state;
 
 static int as_number(arg handle) { return (int)(intptr_t)handle; }
 static arg as_handle(int number) { return (arg)(intptr_t)number; } /* NOLINT(*-int-to-ptr) */
@@ -73,10 +73,10 @@ static bool is_known(void) {
     if (state == UNASKED) {
         pthread_mutex_lock(&lock);
         if (state == UNASKED)
-            state = describe() ? KNOWN : UNKNOWN;
+            state = describe() ? DESCRIBED : UNKNOWN;
         pthread_mutex_unlock(&lock);
     }
-    return state == KNOWN;
+    return state == DESCRIBED;
 }
 
 /* A place that calls MPI. It is never freed. */
