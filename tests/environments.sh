@@ -1,24 +1,55 @@
 #!/usr/bin/env bash
 # Builds the interpreters that the tests run jobs with. None of them has hangwatch installed.
 #
-#   tests/environments.sh [NAME...]     default: all
+#   tests/environments.sh [NAME...]     `basic` stands for those of `make test`; default: all
 #
-# They are kept outside the checkout, since Horovod alone takes ten minutes to compile. One that this
-# machine cannot build is left out and its tests skip, except under CI, where that is a failure.
+# They are kept outside the checkout, and each is built again when its recipe changes. uv links
+# packages from its cache, so environments share their PyTorch. One that this machine cannot build
+# is left out and its tests skip, except under CI, where that is a failure.
 set -uo pipefail
 
 ROOT=${TEST_ENVIRONMENTS:-${XDG_CACHE_HOME:-$HOME/.cache}/hangwatch-tests}
-PYTHON=${PYTHON:-python3}
-ALL=(horovod mpich openmpi5 torch stack h5py nccl nccl-oldest python2.7 python3.6 python3.8 python3.13 tensorflow)
+BIN=$(dirname "$(realpath "$0")")/../.venv/bin
+BASIC=(torch mpich openmpi5 python2.7 python3.6 python3.8 python3.12 python3.13 python3.14)
+ALL=(horovod nccl-oldest nccl stack tensorflow h5py "${BASIC[@]}") # the slowest first
 [ "$(uname -m)" = x86_64 ] && ALL+=(intelmpi)
 TORCH=torch==2.13.0
-STACK=(
-  lightning==2.6.6 jax==0.10.2 jaxlib==0.10.2 transformers==5.27.1 accelerate==1.16.0
-  deepspeed==0.20.3 'ray[train]==2.61.0' mpi4py cloudpickle
-)
+
+export UV_CACHE_DIR=$ROOT/uv
+# uv does not read pip's settings, which may name a folder with PyTorch's small build for CPUs.
+LINKS=$("$BIN/pip" config list | sed -n "s/.*find-links='\(.*\)'/\1/p" | head -n 1)
+[ -z "$LINKS" ] || export UV_FIND_LINKS=${LINKS// /,}
+
+recipe() {
+  case $1 in
+    mpich) echo packages mpich mpi4py numpy ;;
+    openmpi5) echo packages 'openmpi>=5,<6' mpi4py numpy ;;
+    intelmpi) echo packages 'impi-rt==2021.*' mpi4py ;;
+    torch) echo packages $TORCH mpi4py numpy cloudpickle jpype1 ;;
+    stack)
+      echo packages $TORCH lightning==2.6.6 jax==0.10.2 jaxlib==0.10.2 transformers==5.27.1 \
+        accelerate==1.16.0 deepspeed==0.20.3 'ray[train]==2.61.0' mpi4py cloudpickle
+      ;;
+    # The CUDA build brings libnccl. The last two have the headers that it lacks for the stand-in GPU.
+    nccl) echo packages torch==2.14.1 numpy mpi4py 'nvidia-cuda-crt==13.0.*' 'nvidia-nvml-dev==13.0.*' ;;
+    nccl-oldest) echo packages torch==2.8.0 numpy 'nvidia-cuda-nvcc-cu12==12.8.*' 'nvidia-nvml-dev-cu12==12.8.*' ;;
+    python2.7 | python3.6) echo bare_python "${1#python}" ;;
+    python3.8 | python3.1[234]) echo mpi_python "${1#python}" ;;
+    h5py) echo conda_forge 'h5py=*=mpi_mpich*' mpi4py ;;
+    tensorflow) echo conda_forge 'horovod=0.28.1=cpu_mpi_mpich*' 'tensorflow=2.15.*=cpu*' ;;
+    horovod) echo horovod 0.28.1 $TORCH mxnet==1.9.1 numpy==1.23.5 'setuptools<80' wheel packaging mpi4py ;;
+    # Only for the benchmarks: the one above is built without optimisation.
+    horovod-optimised) echo conda_forge 'horovod=0.28.1=cpu_mpi_mpich*' 'pytorch=*=cpu*' ;;
+    *) echo "there is no environment $1; choose from: ${ALL[*]}" >&2 && return 1 ;;
+  esac
+}
 
 venv() { # interpreter, then packages
-  "$1" -m venv "$ENV" && "$ENV/bin/pip" install --quiet --no-compile "${@:2}"
+  "$1" -m venv --without-pip "$ENV" && "$BIN/uv" pip install --python "$ENV" "${@:2}"
+}
+
+packages() {
+  venv "$BIN/python" "$@"
 }
 
 conda_forge() {
@@ -28,6 +59,7 @@ conda_forge() {
 
 find_python() { # version
   local candidate
+  set +f
   for candidate in "python$1" "${PYENV_ROOT:-$HOME/.pyenv}/versions/$1".*/bin/python; do
     "$candidate" -c 'import sys; print(sys.executable)' 2>/dev/null && return
   done
@@ -46,65 +78,41 @@ mpi_python() { # version
   venv "$found" mpich mpi4py
 }
 
-horovod_wheel() {
-  local build
-  command -v mpicxx.openmpi >/dev/null || { echo "Open MPI's headers are not installed"; return 1; }
+horovod() ( # version, then packages
+  command -v mpicxx.openmpi >/dev/null || { echo "Open MPI's headers are not installed"; exit 1; }
+  python=$(find_python 3.11) || { echo "Python 3.11 is not installed"; exit 1; }
   build=$(mktemp -d)
-  (
-    set -e
-    cd "$build"
-    "$ENV/bin/pip" download --quiet --no-deps --no-build-isolation horovod==0.28.1
-    tar xf horovod-0.28.1.tar.gz && cd horovod-0.28.1
-    # PyTorch's headers need C++17. Without optimisation the build takes a third of the time.
-    sed -i 's/CMAKE_CXX_STANDARD 14/CMAKE_CXX_STANDARD 17/' CMakeLists.txt horovod/torch/CMakeLists.txt
-    sed -i 's/"-O2" "-O3"/"-O2 -g" "-O0"/' CMakeLists.txt
-    HOROVOD_WITH_PYTORCH=1 HOROVOD_WITH_MXNET=1 HOROVOD_WITHOUT_TENSORFLOW=1 HOROVOD_WITH_MPI=1 \
-      HOROVOD_WITH_GLOO=1 MAKEFLAGS="-j$(nproc)" \
-      "$ENV/bin/pip" wheel --quiet --no-deps --no-build-isolation -w "$ROOT/wheels" .
-  )
-  rm -rf "$build"
-}
+  trap 'rm -rf "$build"' EXIT
+  export HOROVOD_WITH_PYTORCH=1 HOROVOD_WITH_MXNET=1 HOROVOD_WITHOUT_TENSORFLOW=1
+  export HOROVOD_WITH_MPI=1 HOROVOD_WITH_GLOO=1 MAKEFLAGS="-j$(nproc)"
+  venv "$python" pip "${@:2}" &&
+    "$ENV/bin/pip" download --quiet --no-deps --no-build-isolation --dest "$build" "horovod==$1" &&
+    tar -xf "$build/horovod-$1.tar.gz" -C "$build" --strip-components=1 &&
+    # PyTorch's headers need C++17. The build is many times quicker without optimisation, and with
+    # each library's files compiled as one, so that their headers are read once.
+    sed -i 's/CMAKE_CXX_STANDARD 14/CMAKE_CXX_STANDARD 17/' "$build"/{.,horovod/torch}/CMakeLists.txt &&
+    sed -i -e 's/"-O2" "-O3"/"-O2 -g" "-O0"/' \
+      -e '/^project(/a set(CMAKE_UNITY_BUILD ON)\nset(CMAKE_UNITY_BUILD_BATCH_SIZE 0)' "$build/CMakeLists.txt" &&
+    "$BIN/uv" pip install --python "$ENV" --no-build-isolation "$build"
+)
 
-build() {
-  case $1 in
-    mpich) venv "$PYTHON" mpich mpi4py numpy ;;
-    openmpi5) venv "$PYTHON" 'openmpi>=5,<6' mpi4py numpy ;;
-    intelmpi) venv "$PYTHON" 'impi-rt==2021.*' mpi4py ;;
-    torch) venv "$PYTHON" "$TORCH" mpi4py numpy cloudpickle jpype1 ;;
-    stack) venv "$PYTHON" "$TORCH" "${STACK[@]}" ;;
-    h5py) conda_forge 'h5py=*=mpi_mpich*' mpi4py ;;
-    # The CUDA build brings libnccl. The last two have the headers that it lacks for the stand-in GPU.
-    nccl) venv "$PYTHON" torch==2.14.1 numpy mpi4py 'nvidia-cuda-crt==13.0.*' 'nvidia-nvml-dev==13.0.*' ;;
-    nccl-oldest) venv "$PYTHON" torch==2.8.0 numpy 'nvidia-cuda-nvcc-cu12==12.8.*' 'nvidia-nvml-dev-cu12==12.8.*' ;;
-    python2.7 | python3.6) bare_python "${1#python}" ;;
-    python3.8 | python3.13) mpi_python "${1#python}" ;;
-    tensorflow) conda_forge 'horovod=0.28.1=cpu_mpi_mpich*' 'tensorflow=2.15.*=cpu*' ;;
-    # Only for the benchmarks: the one below is built without optimisation.
-    horovod-optimised) conda_forge 'horovod=0.28.1=cpu_mpi_mpich*' 'pytorch=*=cpu*' ;;
-    horovod)
-      local python
-      python=$(find_python 3.11) || { echo "Python 3.11 is not installed"; return 1; }
-      venv "$python" "$TORCH" mxnet==1.9.1 numpy==1.23.5 'setuptools<80' wheel packaging mpi4py &&
-        { compgen -G "$ROOT/wheels/horovod-*.whl" >/dev/null || horovod_wheel; } &&
-        "$ENV/bin/pip" install --quiet "$ROOT"/wheels/horovod-*.whl
-      ;;
-    *) echo "no such environment; choose from: ${ALL[*]}"; return 1 ;;
-  esac
-}
-
-# Two at a time, so that the downloads go on while Horovod compiles.
-if [ $# != 1 ]; then
-  printf '%s\n' "${@:-${ALL[@]}}" | xargs -n 1 -P 2 "$0"
+# Side by side, so that downloads go on while Horovod compiles.
+if [ $# != 1 ] || [ "$1" = basic ]; then
+  [ $# != 0 ] || set -- "${ALL[@]}"
+  [ "$1" != basic ] || set -- "${BASIC[@]}" "${@:2}"
+  printf '%s\n' "$@" | xargs -n 1 -P 4 "$0"
   exit
 fi
 
 ENV=$ROOT/$1
-[ -e "$ENV/.ready" ] && exit
+RECIPE=$(recipe "$1") || exit
+[ "$(cat "$ENV/.ready" 2>/dev/null)" != "$RECIPE" ] || exit 0
 echo "building the test environment $1 in $ENV"
 mkdir -p "$ROOT"
 rm -rf "$ENV"
-if build "$1" >"$ENV.log" 2>&1; then
-  touch "$ENV/.ready"
+set -f # a recipe's stars are for the installer
+if $RECIPE >"$ENV.log" 2>&1; then
+  echo "$RECIPE" >"$ENV/.ready"
 else
   tail -n 15 "$ENV.log"
   rm -rf "$ENV"

@@ -1,10 +1,13 @@
 """Tells the names under which secrets are kept from those that only resemble them."""
 
 import re
+from itertools import groupby
 
 
 def _not_after(words: str, joint: str = "[_.-]") -> str:
-    return "".join(rf"(?<!(?<![a-z]){word}{joint})" for word in words.split())
+    """A lookbehind has one width. One for each word would take a fifth of a second to compile."""
+    by_length = groupby(sorted(words.split(), key=len), len)
+    return "".join(rf"(?<!(?<![a-z])(?:{'|'.join(alike)}){joint})" for _, alike in by_length)
 
 
 def _word(stem: str, not_ending: str = "", not_after: str = "") -> str:
