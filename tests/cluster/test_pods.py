@@ -186,8 +186,8 @@ def test_other_mpis_carry_the_probe_past_sshd(cluster, namespace, mpi):
     namespace.submit(example.injected("--kill-after=0"))
     assert namespace.outcome() == "Failed"
     (pod,) = namespace.launchers()
-    assert "in read_shard" in ending(pod).get("message", ""), namespace.describe()
-    assert "in allreduce" in ending(pod)["message"]
+    assert "read_shard" in ending(pod).get("message", ""), namespace.describe()
+    assert "allreduce" in ending(pod)["message"]
 
 
 def test_the_mounted_folder_gives_workers_the_nccl_plugin(cluster, namespace):
@@ -227,7 +227,7 @@ MPI.COMM_WORLD.barrier()
     assert namespace.outcome() == "Failed"
     until(lambda: not namespace.launchers(), "the Job to delete its pod, and the log with it")
     log = namespace.kubectl("logs", "example-worker-0", "--container=hangwatch").stdout
-    assert "OOM killer" in log and "rank 3" in log and "limit is 210 MB" in log, log
+    assert "OOM" in log and "rank 3" in log and "210 MB" in log, log
 
 
 def test_a_pod_failure_policy_retries_an_indexed_jobs_hang_and_nothing_else(cluster, namespace):

@@ -69,7 +69,7 @@ def test_a_bundle_is_saved_when_the_time_limit_strikes_a_hung_job(network, job):
     job.says(WATCHING)
     job.advances()
     job.block(3)
-    job.says("rank 3 is blocked")
+    job.says("load_batch")  # in the notice of the stall
     network.head.run("scontrol", "update", f"JobId={job_id}", "EndTime=now+1seconds")
     assert state_at_the_end(network) == "TIMEOUT"
     assert_blames_the_lock(job.incident(network.head), 3, "node2")

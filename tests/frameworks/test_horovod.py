@@ -5,6 +5,7 @@ import pytest
 
 from tests.frameworks.running import EXAMPLES, PROGRAMS, assert_unharmed, horovodrun
 from tests.harness import blamed, mpirun, program
+from tests.verdicts import assert_mentions, assert_waits_in
 
 FAULTS = PROGRAMS / "horovod_faults.py"
 
@@ -20,21 +21,22 @@ def test_training_gives_the_same_weights_as_it_does_unwatched(jobs, framework):
 def test_the_rank_with_another_tensor_name_is_blamed_under_gloo(jobs):
     incident = jobs.run(*horovodrun(3, "gloo"), EXAMPLES / "horovod_names.py").incident()
     assert blamed(incident) == ("collective-mismatch", [1], {"report"})
-    assert '"best_loss"' in incident["summary"]
+    assert_mentions(incident, "best_loss")
     assert incident["step"] == 21
 
 
 def test_names_are_compared_within_a_process_set_after_uneven_inputs(jobs):
     incident = jobs.run(*mpirun(3, "horovod"), FAULTS, "disagree_in_a_set_after_a_join").incident()
     assert blamed(incident)[:2] == ("collective-mismatch", [1, 2])
-    assert '"shard1"' in incident["summary"]
+    assert_mentions(incident, "shard1")
 
 
 def test_one_name_in_two_kinds_of_operation_is_no_fault_of_the_network(jobs):
     job = jobs.run(*mpirun(2, "horovod"), FAULTS, "broadcast_what_the_other_reduces")
     incident = job.incident()
     assert blamed(incident) == ("collective-mismatch", [0, 1], {"broadcast_what_the_other_reduces"})
-    assert 'broadcast of "noname.1"' in incident["summary"]
+    assert_waits_in(incident, 0, name="broadcast", label="noname.1")
+    assert_mentions(incident, "noname.1")
 
 
 def test_all_ranks_stuck_in_forward_are_found_under_horovodrun(jobs):
@@ -42,7 +44,8 @@ def test_all_ranks_stuck_in_forward_are_found_under_horovodrun(jobs):
     path = f"{Path(program('mpirun.openmpi')).parent}:{os.environ['PATH']}"
     incident = jobs.run(*horovodrun(2, "mpi"), FAULTS, "all_stick", env={"PATH": path}).incident()
     assert blamed(incident)[:2] == ("rank-blocked", [0, 1])
-    assert "in the forward pass of Encoder" in incident["summary"]
+    assert {culprit["phase"] for culprit in incident["culprits"]} == {"forward"}
+    assert_mentions(incident, "Encoder")
 
 
 def test_a_stopped_rank_is_found(jobs):
@@ -60,7 +63,7 @@ def test_a_rank_inside_a_tf_function_waits_for_one_that_is_not(jobs):
     incident = jobs.run(*mpirun(2, "tensorflow"), EXAMPLES / "tensorflow_step.py").incident()
     assert blamed(incident) == ("rank-blocked", [1], {"read_batches"})
     assert (incident["culprits"][0]["phase"], incident["step"]) == ("data", 20)
-    assert "which is waiting in Queue.get" in incident["summary"]  # under Python 3.9
+    assert_mentions(incident, "Queue.get")  # under Python 3.9
 
 
 def test_a_keras_callback_is_blamed_and_not_the_prefetch_behind_it(jobs):

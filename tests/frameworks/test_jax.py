@@ -7,6 +7,14 @@ from hangwatch.probe.adapters.jax.programs import exchange_of
 from tests.diagnosis.ranks import blame, call, idle, rank
 from tests.frameworks.running import PROGRAMS, free_address, results
 from tests.harness import blamed, mpirun, python_in
+from tests.verdicts import (
+    assert_has_words,
+    assert_mentions,
+    await_stall,
+    matching,
+    state_in_stall,
+    waiters,
+)
 
 TRAIN = PROGRAMS / "jax_train.py"
 
@@ -33,8 +41,9 @@ def plain(trouble):
 def test_a_long_compilation_is_work_and_the_job_computes_the_same(jobs):
     watched = jobs.run(*plain("compiles"))
     bare = jobs.bare(*plain("healthy"))
-    stall = watched.stall("in the compiler, and 1 rank waits for it")
+    stall = await_stall(watched, phase="compile", function="slowly")
     assert blamed(stall)[:2] == ("rank-working", [1])
+    assert matching(state_in_stall(watched, stall, 0).pending, name="all-reduce")
     (jobs.folder / "compiled").touch()
     watched.assert_healthy()
     assert bare.wait() == 0, bare.stderr
@@ -46,21 +55,22 @@ def test_a_long_compilation_is_work_and_the_job_computes_the_same(jobs):
 def test_a_rank_that_is_blocked_in_its_loader_is_blamed_alone(jobs):
     incident = jobs.run(*under_mpirun("blocked")).incident()
     assert blamed(incident) == ("rank-blocked", [1], {"next_batch"})
-    assert "1 rank waits for it" in incident["summary"]
+    assert waiters(incident) == [0]
 
 
 def test_a_barrier_on_one_rank_is_a_mismatch(jobs):
     job = jobs.run(*under_mpirun("mismatch"))
     incident = job.incident()
     assert blamed(incident) == ("collective-mismatch", [0, 1], {"main"})
-    assert "rank 0 called all-reduce where rank 1 called all-gather" in incident["summary"]
+    assert_has_words(incident["culprits"][0]["doing"], "all-reduce")
+    assert_has_words(incident["culprits"][1]["doing"], "all-gather")
     assert "sync_global_devices" in job.stderr
 
 
 def test_a_rank_that_raises_is_blamed_although_it_stays_in_shutdown(jobs):
     incident = jobs.run(*under_mpirun("raises")).incident()
     assert blamed(incident) == ("rank-exited", [1], {"next_batch"})
-    assert "KeyError" in incident["summary"]
+    assert_mentions(incident, "KeyError")
 
 
 def test_a_survivor_that_the_coordination_service_aborts_is_not_blamed(jobs):
@@ -76,7 +86,7 @@ def test_a_rank_that_gives_up_at_the_start_is_not_blamed(jobs):
     numbered = ["sh", "-c", '"$@" 2 $OMPI_COMM_WORLD_RANK', "sh", python]
     incident = jobs.run(*launcher, *numbered, TRAIN, free_address(), "late").incident()
     assert blamed(incident)[:2] == ("timeout", [1])
-    assert "initialization_timeout" in incident["next"]
+    assert_mentions(incident, "initialization_timeout")
 
 
 def launched(seq):

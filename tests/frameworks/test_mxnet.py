@@ -2,6 +2,7 @@ import shlex
 
 from tests.frameworks.running import EXAMPLES, PROGRAMS, assert_unharmed, free_port
 from tests.harness import blamed, python_in
+from tests.verdicts import waiters
 
 STORE = PROGRAMS / "mxnet_store.py"
 
@@ -38,7 +39,7 @@ def test_dist_sync_gives_the_same_weights_as_it_does_unwatched(jobs):
 def test_a_dist_sync_worker_stuck_in_its_iterator_is_blamed_alone(jobs):
     incident = jobs.run(python_in("horovod"), STORE, free_port(), "stuck").incident()
     assert blamed(incident) == ("rank-blocked", [1], {"next"})
-    assert "1 rank waits for it" in incident["summary"]
+    assert waiters(incident) == [0]
     assert incident["culprits"][0]["phase"] == "data"
 
 

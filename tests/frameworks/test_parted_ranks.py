@@ -4,6 +4,7 @@ import pytest
 
 from tests.frameworks.running import torchrun
 from tests.harness import blamed, mpirun
+from tests.verdicts import assert_has_words, assert_mentions
 
 
 def test_an_extra_barrier_is_found_hundreds_of_steps_before_the_hang(jobs):
@@ -54,7 +55,7 @@ def test_a_size_that_makes_gloo_abort_is_a_mismatch(jobs):
     incident = jobs.run(*torchrun(2), script).incident()
     assert incident["kind"] == "crash"
     assert blamed(incident) == ("collective-mismatch", [0, 1], {"collect"})
-    assert "shape (300,)" in incident["next"]
+    assert_mentions(incident, "(300,)")
 
 
 def test_the_sharded_module_that_a_rank_skipped_is_named(jobs):
@@ -82,8 +83,8 @@ def test_the_sharded_module_that_a_rank_skipped_is_named(jobs):
     )
     incident = jobs.run(*torchrun(2), script).incident()
     assert incident["cause"] == "collective-mismatch"
-    assert '"experts.1"' in incident["summary"].partition(";")[0]
-    assert incident["next"].startswith('run "experts.1" on every rank')
+    assert_has_words(incident["summary"], "experts.1")
+    assert_has_words(incident["next"], "experts.1")
 
 
 @pytest.mark.parametrize(
@@ -114,5 +115,4 @@ def test_the_parameters_that_a_rank_left_out_under_ddp_are_named(jobs, then, kin
     )
     incident = jobs.run(*torchrun(2), script).incident()
     assert (incident["kind"], *blamed(incident)[:2]) == (kind, cause, [1])
-    assert "rank 1 gave no gradient to head.weight, head.bias" in incident["summary"]
-    assert "find_unused_parameters=True" in incident["next"]
+    assert_mentions(incident, "head.weight", "head.bias", "find_unused_parameters=True")

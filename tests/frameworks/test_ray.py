@@ -10,6 +10,7 @@ import pytest
 
 from tests.frameworks.running import PROGRAMS, assert_unharmed
 from tests.harness import blamed, lacking, python_in
+from tests.verdicts import assert_mentions, waiters
 
 CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x40000000, 0x8914, 1
 
@@ -45,7 +46,8 @@ def test_a_blocked_worker_is_found_in_its_training_thread(jobs, offline):
     job = jobs.run(*command("blocked"), options=["--timeout=30", "--kill-after=0"], **offline)
     incident = job.incident()
     assert blamed(incident) == ("rank-blocked", [1], {"load_batch"})
-    assert "Event.wait" in incident["summary"] and "1 rank waits for it" in incident["summary"]
+    assert_mentions(incident, "Event.wait")
+    assert waiters(incident) == [0]
     assert job.wait() == 124
 
 
@@ -66,7 +68,7 @@ def test_a_worker_that_raises_is_blamed_and_the_driver_is_not(jobs, offline):
     assert job.wait() == 1
     (incident,) = job.report()["incidents"]
     assert blamed(incident)[1:] == ([1], {"load_batch"})
-    assert "KeyError" in incident["summary"]
+    assert_mentions(incident, "KeyError")
 
 
 def test_actors_that_the_job_has_ray_end_have_not_crashed(jobs, offline):

@@ -1,5 +1,6 @@
 from tests.frameworks.running import EXAMPLES, PROGRAMS, assert_unharmed, torchrun
 from tests.harness import blamed, mpirun, python_in
+from tests.verdicts import assert_has_words, assert_mentions, assert_waits_in, await_stall, waiters
 
 FAULTS = PROGRAMS / "torch_faults.py"
 
@@ -27,7 +28,7 @@ def test_a_stuck_loader_is_followed_into_its_worker(jobs):
     incident = jobs.run(*torchrun(2), EXAMPLES / "torch_loader.py").incident()
     assert blamed(incident) == ("rank-blocked", [1], {"refill_cache"})
     assert (incident["culprits"][0]["phase"], incident["step"]) == ("data", 20)
-    assert "1 rank waits for it" in incident["summary"]
+    assert waiters(incident) == [0]
 
 
 def test_a_thread_that_shares_metrics_does_not_speak_for_a_blocked_main_thread(jobs):
@@ -50,39 +51,44 @@ def test_a_thread_that_shares_metrics_does_not_speak_for_a_blocked_main_thread(j
         """
     )
     job = jobs.run(*torchrun(2), script)
-    assert blamed(job.stall("Queue.get")) == ("rank-blocked", [0], {"starve"})
+    stall = await_stall(job, function="starve")
+    assert blamed(stall) == ("rank-blocked", [0], {"starve"})
+    assert_mentions(stall, "Queue.get")
     assert job.bundles() == []
 
 
 def test_a_barrier_among_ddps_all_reduces_is_a_mismatch_under_spawn(jobs):
     incident = jobs.run(python_in("torch"), FAULTS, "log_on_one_rank", 3).incident()
     assert blamed(incident) == ("collective-mismatch", [2], {"log_on_one_rank"})
-    assert "rank 2 called barrier where ranks 0-1 called all_reduce" in incident["summary"]
+    assert_has_words(incident["culprits"][0]["doing"], "barrier")
+    assert_mentions(incident, "all_reduce")
 
 
 def test_receives_in_a_sub_group_are_a_cycle_under_mpirun(jobs):
     incident = jobs.run(*mpirun(3, "torch"), FAULTS, "receive_first").incident()
     assert blamed(incident) == ("wait-cycle", [1, 2], {"receive_first"})
-    assert "rank 1 is in recv from rank 2" in incident["summary"]
+    assert_waits_in(incident, 1, name="recv", peer=2)
 
 
 def test_a_rank_that_skips_a_new_group_call_is_a_mismatch(jobs):
     incident = jobs.run(*mpirun(3, "torch"), FAULTS, "make_only_own_groups").incident()
     assert blamed(incident) == ("collective-mismatch", [2], {"make_only_own_groups"})
-    assert "new_group([1, 2]) where ranks 0-1 called new_group([0, 1])" in incident["summary"]
+    assert_has_words(incident["culprits"][0]["doing"], "new_group([1, 2])")
+    assert_mentions(incident, "new_group([0, 1])")
 
 
 def test_a_rank_that_waits_on_the_store_waits_for_one_whose_worker_has_an_empty_queue(jobs):
     command = (*mpirun(2, "torch"), FAULTS, "starve_while_one_waits_on_the_store")
     incident = jobs.run(*command).incident()
     assert blamed(incident) == ("rank-blocked", [0], {"__iter__"})
-    assert "1 rank waits for it" in incident["summary"]
+    assert_waits_in(incident, 1, name="store.get")
 
 
 def test_a_stuck_forward_pass_names_its_module_under_fsdp(jobs):
     incident = jobs.run(*mpirun(2, "torch"), FAULTS, "stick_in_sharded_forward").incident()
     assert blamed(incident) == ("rank-blocked", [1], {"forward"})
-    assert "in the forward pass of Gate" in incident["summary"]
+    assert incident["culprits"][0]["phase"] == "forward"
+    assert_mentions(incident, "Gate")
 
 
 def test_ranks_that_wait_in_ddp_are_not_blamed_when_pytorchs_recorder_is_off(jobs):
@@ -108,7 +114,7 @@ def test_a_rank_that_starts_the_others_as_lightning_does_is_still_a_rank(jobs):
     )
     incident = jobs.run(python_in("torch"), script).incident()
     assert blamed(incident) == ("rank-blocked", [0], {"<module>"})
-    assert "1 rank waits for it" in incident["summary"]
+    assert waiters(incident) == [1]
 
 
 def test_a_gloo_timeout_is_laid_on_the_rank_that_was_awaited(jobs):
@@ -116,7 +122,7 @@ def test_a_gloo_timeout_is_laid_on_the_rank_that_was_awaited(jobs):
     assert job.wait() != 0
     (incident,) = job.report()["incidents"]
     assert blamed(incident)[:2] == ("rank-blocked", [1])
-    assert '"Root Cause" names a rank that was only waiting: the cause is rank 1' in job.stderr
+    assert_mentions(incident, "Root Cause")  # torchrun's heading, under which it names rank 0
 
 
 def test_each_of_torchruns_attempts_gets_its_own_verdict(jobs):

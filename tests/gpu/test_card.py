@@ -3,12 +3,12 @@
 import socket
 
 from tests.harness import blamed
+from tests.verdicts import assert_mentions, assert_waits_in, state_of, verdict_of
 
 
 def assert_names_the_gpu(job, incident, cause):
     assert blamed(incident)[:2] == (cause, [1]), job.stderr
-    assert (job.folder / "uuid.1").read_text() in incident["summary"]
-    assert socket.gethostname() in incident["summary"]
+    assert_mentions(incident, (job.folder / "uuid.1").read_text(), socket.gethostname())
 
 
 def test_a_long_kernel_is_named_in_a_stall_and_the_job_is_left_to_finish(train):
@@ -28,12 +28,13 @@ def test_a_kernel_that_outlasts_the_users_limit_is_a_hang_and_can_be_ended(train
 def test_with_no_trace_nobody_is_blamed_and_the_verdict_says_how_to_find_out(train):
     incident = train("spin", 300, 6, options=()).incident()
     assert blamed(incident)[:2] == ("transport", [])
-    assert "a GPU or the network is at fault" in incident["summary"]
-    assert "--nccl-trace" in incident["next"]
+    assert state_of(incident, 0).gpus
+    assert_waits_in(incident, 0, mode="queued")
+    assert_mentions(incident, "--nccl-trace")
 
 
 def test_a_kernel_that_fails_is_put_down_to_the_code_by_its_xid(train):
     job = train("assert")
     incident = job.incident()
     assert_names_the_gpu(job, incident, "gpu-error")
-    assert "a fault of the code" in incident["next"]
+    assert verdict_of(incident).suspects_code

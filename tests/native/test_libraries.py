@@ -5,6 +5,7 @@ import pytest
 from tests.frameworks.running import assert_unharmed
 from tests.harness import blamed, mpirun
 from tests.native.building import LIBRARIES, build
+from tests.verdicts import assert_waits_in
 
 MIXED = """
     import ctypes, os, sys, threading, time
@@ -53,7 +54,7 @@ def test_c_and_mpi4py_share_one_numbering(jobs, mpi):
     assert run["operations"] == 3 * (1 + 3 + 10 * 3 + 1 + 89 + 1)
     incident = jobs.run(*command, "barrier").incident()
     assert blamed(incident)[:2] == ("collective-mismatch", [1])
-    assert "collective #11" in incident["summary"]
+    assert_waits_in(incident, 1, name="Barrier", seq=11)
 
 
 def test_a_rank_that_leaves_out_a_librarys_call_is_blamed(jobs):

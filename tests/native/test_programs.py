@@ -8,6 +8,7 @@ from hangwatch.launch.launchers import adapted
 from tests.frameworks.running import assert_unharmed
 from tests.harness import blamed, mpirun, python_in, wait_until
 from tests.native.building import LIBRARIES, build
+from tests.verdicts import waiters
 
 each_mpi = pytest.mark.parametrize("mpi", LIBRARIES, ids=LIBRARIES.values())
 
@@ -40,10 +41,10 @@ def test_receives_in_a_ring_are_a_cycle_unless_a_thread_may_yet_send(jobs):
 
 def test_a_blocked_rank_is_blamed_with_its_native_stack(jobs):
     job = jobs.run(*solver(jobs, "torch"), "blocked")
-    job.await_output("rank 1 is at solver.c:")
     (culprit,) = wait_until(lambda: [c for c in job.incident()["culprits"] if c["line"]], "a line")
     assert (culprit["rank"], culprit["source"]) == (1, "pause();")
-    assert "2 ranks wait for it" in job.stderr
+    job.await_output(f"solver.c:{culprit['line']}")
+    assert waiters(job.incident()) == [0, 2]
 
 
 def test_the_rank_that_aborts_is_blamed(jobs):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import blamed, python_in, wait_until
+from tests.verdicts import assert_has_words, assert_waits_in, waiters
 
 BOTH_VERSIONS = pytest.mark.parametrize("environment", ["nccl", "nccl-oldest"])
 
@@ -17,11 +18,11 @@ def fault(on_standin):
     return lambda name, **more: on_standin("faults.py", name, **more)
 
 
-def assert_waits_for_rank_1(job, operation):
+def assert_waits_for_rank_1(job, **operation):
     incident = job.incident()
     assert blamed(incident) == ("rank-blocked", [1], {"load_batch"})
-    assert "1 rank waits for it" in incident["summary"]
-    job.await_output(f"rank 0  in {operation}")
+    assert waiters(incident) == [0]
+    assert_waits_in(incident, 0, **operation)
 
 
 @BOTH_VERSIONS
@@ -36,14 +37,15 @@ def test_ddp_fsdp_and_a_pipeline_train_to_the_right_weights(on_standin, environm
 
 @BOTH_VERSIONS
 def test_a_rank_that_waits_on_its_gpu_in_ddp_is_not_blamed(fault, environment):
-    assert_waits_for_rank_1(fault("block", environment=environment), "all_reduce #")
+    assert_waits_for_rank_1(fault("block", environment=environment), name="all_reduce")
 
 
 def test_a_broadcast_among_ddps_all_reduces_is_a_mismatch_that_torchfrtrace_finds_too(fault):
     job = fault("broadcast_on_one_rank")
     incident = job.incident()
     assert blamed(incident)[:2] == ("collective-mismatch", [0, 1])
-    assert "rank 0 called all_reduce where rank 1 called broadcast" in incident["summary"]
+    assert_has_words(incident["culprits"][0]["doing"], "all_reduce")
+    assert_has_words(incident["culprits"][1]["doing"], "broadcast")
 
     dumps = job.folder / "dumps"
     dumps.mkdir()
@@ -57,7 +59,7 @@ def test_a_broadcast_among_ddps_all_reduces_is_a_mismatch_that_torchfrtrace_find
 
 
 def test_the_wait_inside_ddps_constructor_is_seen(fault):
-    assert_waits_for_rank_1(fault("block_before_ddp"), "NCCL's connection set-up")
+    assert_waits_for_rank_1(fault("block_before_ddp"), kind="init")
 
 
 @pytest.mark.parametrize(
@@ -67,21 +69,21 @@ def test_the_wait_inside_ddps_constructor_is_seen(fault):
 def test_a_pipeline_whose_ranks_all_receive_first_is_a_proven_cycle(fault, name, environment):
     incident = fault(name, environment=environment).incident()
     assert (*blamed(incident)[:2], incident["confidence"]) == ("wait-cycle", [0, 1], "proven")
-    assert "rank 0 is in recv from rank 1" in incident["summary"]
+    assert_waits_in(incident, 0, name="recv", peer=1)
 
 
 def test_a_blocked_rank_that_has_only_posted_a_receive_is_in_no_cycle(fault):
-    assert_waits_for_rank_1(fault("block_with_a_receive_posted"), "recv from rank 1")
+    assert_waits_for_rank_1(fault("block_with_a_receive_posted"), name="recv", peer=1)
 
 
 def test_a_wait_is_seen_with_no_watchdog_to_count_it(fault):
     job = fault("block_between_all_reduces", env={"TORCH_NCCL_BLOCKING_WAIT": "1"})
-    assert_waits_for_rank_1(job, "all_reduce #7")
+    assert_waits_for_rank_1(job, name="all_reduce", seq=7)
 
 
 def test_an_unknown_version_gets_one_warning_and_its_counts_still_show_the_wait(fault):
     job = fault("block", env={"PRETEND_VERSION": "3.0.0"})
-    assert_waits_for_rank_1(job, "collective #")
+    assert_waits_for_rank_1(job, name="collective")
     assert job.stderr.count("PyTorch 3.0.0 has a flight recorder that hangwatch does not") == 1
 
 

@@ -3,6 +3,7 @@
 import textwrap
 
 from tests.harness import blamed, mpirun
+from tests.verdicts import assert_mentions, verdict_of
 
 PRELUDE = """
 import os, time
@@ -33,7 +34,8 @@ def test_a_crash_after_an_xid_names_the_rank_and_its_gpu(jobs, nvml):
     """
     incident = run(jobs, nvml, source).incident()
     assert blamed(incident) == ("gpu-error", [1], {"step"})
-    assert "GPU 1 (GPU-beef0001)" in incident["summary"] and "drain" in incident["next"]
+    assert_mentions(incident, "GPU 1", "GPU-beef0001", "Xid 79")
+    assert not verdict_of(incident).suspects_code
 
 
 def test_a_job_that_survives_its_gpus_faults_is_left_alone(jobs, nvml):

@@ -7,8 +7,10 @@ import zipfile
 import psutil
 import pytest
 
+from hangwatch.bundle.findings import gather
 from tests.harness import blamed, hangwatch, mpirun, program, python_in, wait_until
 from tests.postmortem.support import attach, mpi_script, pids_of, report, torchrun
+from tests.verdicts import assert_waits_in, doing, matching, state_of
 
 TROUBLES = {
     "rank-blocked: a pipe": "os.read(os.pipe()[0], 1)",
@@ -71,7 +73,10 @@ def test_ranks_that_wait_for_a_checkpoint_are_no_incident(jobs, tmp_path):
     job = jobs.bare(*mpirun(2), mpi_script(jobs, ONE_RANK.format(writing)))
     found, said = attach(tmp_path / "out", pids_of(job, 2)[0])
     assert found["incidents"] == []
-    assert "writing" in said and "in Allreduce" in said
+    (snapshot,) = found["snapshots"]
+    writer = state_of(snapshot, 1).activity
+    assert writer.write_rate >= max(1, writer.read_rate)
+    assert matching(state_of(snapshot, 0).pending, name="Allreduce") and "Allreduce" in said
 
 
 def test_ranks_in_one_call_are_not_blamed(jobs, tmp_path):
@@ -128,7 +133,8 @@ def test_ranks_that_are_not_python_are_judged_by_native_stacks(jobs, tmp_path):
     pids_of(job, 2)
     found, said = attach(tmp_path / "out", job.process.pid)
     assert blamed(found["incidents"][0])[:2] == ("rank-blocked", [1])
-    assert "in Barrier" in said
+    assert_waits_in(found["incidents"][0], 0, name="Barrier")
+    assert "Barrier" in said
     assert "read_mesh" in zipfile.Path(found["incidents"][0]["bundle"], "stacks.txt").read_text()
 
 
@@ -214,13 +220,16 @@ def test_report_merges_the_bundles_of_several_hosts(jobs, tmp_path):
         env = {"RANK": str(rank), "WORLD_SIZE": "2", "MASTER_PORT": port, "MASTER_ADDR": address}
         job = jobs.bare(sys.executable, jobs.script(source), env=env)
         found, said = attach(tmp_path / host, pids_of(job, 1)[0])
-        assert "on other hosts" in said
+        assert [each["rank"] for each in found["incidents"][0]["ranks"]] == [rank]
+        assert "hangwatch attach" in said  # which is to be run on the other hosts too
         assert found["incidents"][0]["cause"] == ("rank-blocked" if rank else "unknown")
         job.clean_up()
     merged = report(tmp_path / "a", tmp_path / "b")
     (incident,) = merged["incidents"]
     assert blamed(incident) == ("rank-blocked", [1], {"fetch"})
-    assert "1 rank waits for it" in incident["summary"]
+    (whole,) = gather([tmp_path / "a", tmp_path / "b"]).bundles
+    assert matching(whole.evidence.ranks[0].pending, name="allreduce")
+    assert "allreduce" in doing(whole.incident.verdict, 0)
     assert [run["ranks_seen"] for run in merged["runs"]] == [2]
     assert len(report(tmp_path / "a", tmp_path / "c")["incidents"]) == 2
 

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.harness import blamed
+from tests.verdicts import assert_mentions
 
 # Runs each argument as both ranks of one attempt. It holds up the agent until all are over.
 LAUNCHER = """
@@ -46,7 +47,8 @@ def test_each_failed_attempt_has_a_verdict_and_a_bundle(attempts):
     assert job.wait() == 0
     incidents = job.report()["incidents"]
     assert list(map(blamed, incidents)) == [("exception", [1], {"trouble"})] * 2, job.stderr
-    assert "first" in incidents[0]["summary"] and "second" in incidents[1]["summary"]
+    assert_mentions(incidents[0], "'first'")
+    assert_mentions(incidents[1], "'second'")
     assert len(job.bundles()) == 2
 
 

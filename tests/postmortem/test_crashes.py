@@ -10,17 +10,18 @@ import pytest
 from hangwatch.agent.system import cgroups
 from tests.harness import blamed, hangwatch, lacking, mpirun, python_in, wait_until
 from tests.postmortem.support import mpi_script, need_root, release, torchrun
+from tests.verdicts import assert_mentions, state_of
 
-# What the rank does, the cause, and what the summary must say.
+# What the rank does, the cause, and a fact in the verdict. A number is the rank's exit status.
 DEATHS = {
     "segfault": ("ctypes.string_at(8)", "signal", "SIGSEGV"),
     "abort": ("os.abort()", "signal", "SIGABRT"),
     "kill": ("os.kill(os.getpid(), signal.SIGKILL)", "killed", "SIGKILL"),
     "exception": ("raise KeyError('no such column')", "exception", "no such column"),
-    "mpi-abort": ("comm.Abort(7)", "exception", "status 7"),
-    "exit": ("os._exit(3)", "exception", "status 3"),
-    "system-exit": ("raise SystemExit(3)", "exception", "status 3"),
-    "builtin-exit": ("exit(3)", "exception", "status 3"),
+    "mpi-abort": ("comm.Abort(7)", "exception", 7),
+    "exit": ("os._exit(3)", "exception", 3),
+    "system-exit": ("raise SystemExit(3)", "exception", 3),
+    "builtin-exit": ("exit(3)", "exception", 3),
     "exit-with-a-message": ("sys.exit('loss is NaN')", "exception", "loss is NaN"),
 }
 USUAL = ["segfault", "kill", "exception"]
@@ -49,9 +50,11 @@ def crash_of(job):
 
 
 def assert_blamed(incident, death, rank):
-    _, cause, mention = DEATHS[death]
+    _, cause, fact = DEATHS[death]
     assert blamed(incident)[:2] == (cause, [rank]), incident["summary"]
-    assert mention in incident["summary"]
+    assert_mentions(incident, fact)
+    if isinstance(fact, int):
+        assert state_of(incident, rank).exit.status == fact
     if cause != "killed":  # nothing can say where SIGKILL struck
         assert blamed(incident)[2] == {"trouble"}
 
@@ -86,7 +89,8 @@ def test_system_exit_has_its_line_and_one_that_was_caught_has_none(jobs, environ
     """
     incident = jobs.run(*mpirun(2, environment), jobs.script(source)).incident()
     assert blamed(incident) == ("rank-exited", [1], {"trouble"})
-    assert "exited with status 3" in incident["summary"]
+    assert state_of(incident, 1).exit.status == 3
+    assert_mentions(incident, 3)
 
 
 # Holds up the agent, which is a child of the same `hangwatch run`, until the job is long over.
@@ -105,18 +109,19 @@ BEFORE_THE_AGENT = """
 
 
 @pytest.mark.parametrize(
-    ("late", "source", "cause", "mention"),
+    ("late", "source", "cause", "fact"),
     [
         (7, "import no_such_module", "exception", "no_such_module"),
         (0, "import ctypes; ctypes.string_at(8)", "signal", "SIGSEGV"),
         (0, "import os; os.kill(os.getpid(), 10)", "signal", "SIGUSR1"),
-        (0, "import ctypes; ctypes.CDLL(None).exit(3)", "exception", "status 3"),
+        (0, "import ctypes; ctypes.CDLL(None).exit(3)", "exception", 3),
     ],
 )
-def test_a_crash_before_the_agent_is_up_keeps_its_cause(jobs, late, source, cause, mention):
+def test_a_crash_before_the_agent_is_up_keeps_its_cause(jobs, late, source, cause, fact):
     unprobed = sys.executable, "-E", jobs.script(BEFORE_THE_AGENT, "hold.py"), late
     incident = crash_of(jobs.run(*unprobed, *mpirun(1, "torch"), "-c", source))
-    assert blamed(incident)[:2] == (cause, [0]) and mention in incident["summary"]
+    assert blamed(incident)[:2] == (cause, [0])
+    assert_mentions(incident, fact)
 
 
 @pytest.mark.parametrize("death", ["abort", "kill"])
@@ -186,7 +191,8 @@ def test_a_workers_exception_is_placed_where_the_worker_raised_it(jobs, worker):
     """
     incident = crash_of(jobs.run(python_in("torch"), jobs.script(source)))
     assert blamed(incident) == ("exception", [0], {"trouble"})
-    assert "raised OSError: image is truncated (in a worker process)" in incident["summary"]
+    assert state_of(incident, 0).exit.failure.message == "image is truncated (in a worker process)"
+    assert_mentions(incident, "OSError", "image is truncated")
     assert incident["culprits"][0]["phase"] == ("data" if worker == "loader" else None)
 
 
@@ -270,8 +276,7 @@ def test_a_segfault_in_horovods_allreduce_names_the_tensor(jobs):
     """
     incident = crash_of(jobs.run(*mpirun(2, "horovod"), jobs.script(source)))
     assert blamed(incident) == ("signal", [1], {"average_gradient"})
-    for fact in ("SIGSEGV", "allreduce", "encoder.weight", "64, 32", "float32"):
-        assert fact in incident["summary"]
+    assert_mentions(incident, "SIGSEGV", "allreduce", "encoder.weight", "64, 32", "float32")
     frames = incident["ranks"][1]["threads"][0]["frames"]
     assert [frame["function"] for frame in frames][-2:] == ["average_gradient", "<module>"]
     assert "hvd.allreduce(gradient" in zipfile.Path(incident["bundle"], "stacks.txt").read_text()
@@ -313,7 +318,7 @@ def test_the_oom_killer_is_named_with_the_memory_in_use(small_cgroup, jobs):
     release(job, ranks=2)
     incident = crash_of(job)
     assert blamed(incident)[:2] == ("out-of-memory", [1])
-    assert "last seen using" in incident["summary"] and "limit is 200 MB" in incident["summary"]
+    assert_mentions(incident, f"{state_of(incident, 1).memory / 1e6:.0f} MB", "200 MB")
 
 
 def test_a_worker_lost_to_the_oom_killer_is_named(small_cgroup, jobs):
@@ -354,4 +359,6 @@ def test_a_crash_after_the_program_has_ended_is_said_to_be_at_exit(jobs):
     """
     job = jobs.run(python_in("mpich"), jobs.script(source))
     release(job, 1)
-    assert "died of SIGABRT at exit" in crash_of(job)["summary"]
+    incident = crash_of(job)
+    assert (incident["cause"], incident["culprits"][0]["phase"]) == ("signal", "shutdown")
+    assert_mentions(incident, "SIGABRT")

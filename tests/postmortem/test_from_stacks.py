@@ -32,4 +32,4 @@ def test_a_rank_on_a_lock_may_only_be_waiting_for_the_busy_one():
 def test_busy_ranks_without_stacks_are_not_called_healthy():
     evidence = blind_look("running", "running")
     assert diagnose(evidence) is None
-    assert "cannot tell" in why_no_verdict(evidence) and "refused" in why_no_verdict(evidence)
+    assert "ptrace was refused" in why_no_verdict(evidence)

@@ -10,6 +10,7 @@ from hangwatch.model.run import Run, Summary
 from hangwatch.report.status import status_text
 from tests.harness import blamed, hangwatch, mpirun, program, python_in, wait_until
 from tests.postmortem.support import mpi_script, pids_of, report
+from tests.verdicts import assert_has_words, state_of
 
 PAUSED = """
     def pause():
@@ -26,7 +27,7 @@ PAUSED = """
 def test_status_and_dump_show_a_live_job_and_leave_it_well(jobs):
     job = jobs.run(*mpirun(2), mpi_script(jobs, PAUSED))
     pids_of(job, 2)
-    row = r"rank 0 .* s +in Allreduce #\d+ on COMM_WORLD, train.py:\d+ in average\n +rank 1 "
+    row = r"rank 0 .* s .*Allreduce #\d+ .*COMM_WORLD.*train.py:\d+ in average\n +rank 1 "
     wait_until(lambda: re.search(row, hangwatch("status", job.out).stdout), "the table")
 
     done = hangwatch("dump", job.out)
@@ -81,7 +82,8 @@ def test_ranks_with_no_probe_are_judged_from_outside(jobs):
     # -I makes Python ignore PYTHONPATH, and so the probe.
     incident = jobs.run(*mpirun(2), "-I", mpi_script(jobs, source)).incident()
     assert blamed(incident) == ("rank-blocked", [1], {"fetch"})
-    assert any("no probe" in note for note in incident["notes"])
+    assert [state_of(incident, rank).probed for rank in (0, 1)] == [False, False]
+    assert_has_words(" ".join(incident["notes"]), "ranks 0-1", "probe")
 
 
 def test_a_python_2_rank_that_crashes_is_blamed(jobs):

@@ -22,6 +22,7 @@ from tests.harness import (
     wait_until,
 )
 from tests.postmortem.support import mpi_script, need_root, pids_of, without_ptrace
+from tests.verdicts import assert_mentions
 
 UNDUMPABLE = "ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)"
 IDLE = """
@@ -63,7 +64,7 @@ def test_under_run_stacks_come_from_the_probe_and_the_verdict_says_so(jobs):
     (incident,) = wait_until(hangs, "the hang")
     assert blamed(incident) == ("rank-blocked", [1], {"fetch"})
     assert [rank["stack_source"] for rank in incident["ranks"]] == ["faulthandler"] * 2
-    assert any("faulthandler" in note and "dumpable" in note for note in incident["notes"])
+    assert_mentions(incident, "faulthandler", "dumpable")
     (jobs.folder / "fifo").write_text("x")
     assert job.wait() == 0, job.stderr
 

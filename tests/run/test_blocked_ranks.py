@@ -8,6 +8,7 @@ import textwrap
 import pytest
 
 from tests.harness import Crowd, blamed, mpirun, python_in
+from tests.verdicts import assert_mentions, state_in_stall, state_of, thread_in
 
 PRELUDE = """
 import ctypes, fcntl, multiprocessing, os, queue, signal, subprocess, sys, threading, time
@@ -16,7 +17,7 @@ def forever():
     threading.Event().wait()
 """
 
-# Source, the function to blame, and words of the verdict.
+# Source, the function to blame, what the main thread is blocked on, and facts in the verdict.
 ALONE = {
     "a file lock": (
         """
@@ -28,7 +29,8 @@ ALONE = {
         lock()
         """,
         "lock",
-        "cache.lock held by pid",
+        "file-lock",
+        ["cache.lock", "flock"],
     ),
     "a child that is not Python": (
         """
@@ -37,7 +39,8 @@ ALONE = {
         unpack()
         """,
         "unpack",
-        "(cat)",
+        "child",
+        ["cat"],
     ),
     "a child whose output nobody reads": (
         """
@@ -46,7 +49,8 @@ ALONE = {
         unpack()
         """,
         "unpack",
-        "use communicate()",
+        "child",
+        ["yes", "communicate()"],
     ),
     "one worker of a pool": (
         """
@@ -56,12 +60,14 @@ ALONE = {
         multiprocessing.get_context("fork").Pool(3).map(decode, range(8), 1)
         """,
         "decode",
-        "its child process",
+        "lock",
+        ["Pool.map"],
     ),
     "a thread that keeps the interpreter from exiting": (
         "threading.Thread(target=forever, name='logger').start()",
         "forever",
-        "at exit",
+        "lock",
+        ["logger"],
     ),
     "a queue whose producer has died": (
         """
@@ -72,7 +78,8 @@ ALONE = {
         consume()
         """,
         "consume",
-        "producer had died of ZeroDivisionError",
+        "lock",
+        ["producer", "ZeroDivisionError"],
     ),
     "its own lock, beside an idle thread": (
         """
@@ -83,12 +90,14 @@ ALONE = {
         twice()
         """,
         "twice",
-        "waiting for a lock",
+        "lock",
+        [],
     ),
     "native code that keeps the GIL": (
         "def native():\n    ctypes.PyDLL(None).pause()\nnative()",
         "native",
-        "waiting for a signal",
+        "signal",
+        [],
     ),
 }
 
@@ -102,13 +111,15 @@ UNSURE = {
         load()
         """,
         "load",
-        "the pipe shards",
+        "pipe",
+        ["shards"],
     ),
-    "standard input": ("def ask():\n    input()\nask()", "ask", "standard input"),
+    "standard input": ("def ask():\n    input()\nask()", "ask", "terminal", ["stdin"]),
     "its own handler of SIGTERM": (
         "signal.signal(signal.SIGTERM, lambda *_: sys.exit())\nforever()",
         "forever",
-        "waiting in Event.wait",
+        "lock",
+        ["Event.wait"],
     ),
     "a thread, beside one that only ticks": (
         """
@@ -120,7 +131,8 @@ UNSURE = {
         ThreadPoolExecutor(thread_name_prefix="upload").submit(forever).result()
         """,
         "forever",
-        "its thread upload_0",
+        "lock",
+        ["upload_0"],
     ),
     "a pipe, beside a monitor that keeps running a program": (
         """
@@ -134,7 +146,8 @@ UNSURE = {
         read()
         """,
         "read",
-        "a pipe that no other process has open",
+        "pipe",
+        [],
     ),
     "a queue, beside a logger": (
         """
@@ -148,7 +161,8 @@ UNSURE = {
         consume()
         """,
         "consume",
-        "waiting in Queue.get",
+        "lock",
+        ["Queue.get"],
     ),
 }
 
@@ -223,19 +237,39 @@ def started(tmp_path_factory):
 
 @pytest.mark.parametrize("name", ALONE)
 def test_the_verdict_names_what_the_rank_waits_on(started, name):
-    _, function, mentions = ALONE[name]
+    _, function, blocker, facts = ALONE[name]
     incident = started[name].incident()
     assert blamed(incident) == ("rank-blocked", [0], {function})
-    assert mentions in incident["summary"] + incident["next"]
+    assert state_of(incident, 0).activity.blocker.kind == blocker
+    assert_mentions(incident, *facts)
+
+
+def test_the_stuck_worker_of_a_pool_is_named_by_its_pid(started):
+    incident = started["one worker of a pool"].incident()
+    worker = thread_in(incident, 0, "decode")["pid"]
+    assert worker != incident["culprits"][0]["pid"]
+    assert_mentions(incident, worker)
+
+
+def test_a_wait_for_a_thread_after_the_programs_end_is_in_shutdown(started):
+    incident = started["a thread that keeps the interpreter from exiting"].incident()
+    assert incident["culprits"][0]["phase"] == "shutdown"
 
 
 @pytest.mark.parametrize("name", UNSURE)
 def test_a_wait_that_something_might_end_is_explained_and_is_no_incident(started, name):
-    _, function, mentions = UNSURE[name]
+    _, function, blocker, facts = UNSURE[name]
     stall = started[name].stall()
     assert blamed(stall) == ("rank-blocked", [0], {function})
-    assert mentions in stall["summary"]
+    assert state_in_stall(started[name], stall, 0).activity.blocker.kind == blocker
+    assert_mentions(stall, *facts)
     assert started[name].bundles() == []
+
+
+def test_a_pipe_that_no_other_process_has_open_is_held_by_the_rank_itself(started):
+    job = started["a pipe, beside a monitor that keeps running a program"]
+    state = state_in_stall(job, job.stall(), 0)
+    assert state.activity.blocker.holder.pid == state.pid
 
 
 @pytest.mark.parametrize("name", TOGETHER)

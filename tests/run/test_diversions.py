@@ -6,6 +6,7 @@ import pytest
 
 from tests.frameworks.running import assert_unharmed
 from tests.harness import blamed, mpirun, python_in
+from tests.verdicts import assert_mentions, state_of
 
 PRELUDE = """
 import atexit, gc, os, signal, sys, threading, time
@@ -22,12 +23,16 @@ def load(step):
         raise OSError("shard 5 is gone from https://me:hunter2hunter2@store/x")
 sync()
 """
-RAISED = "rank 1 raised OSError: shard 5 is gone from https://[redacted]@store/x (train.py:13 in"
 
 
 def incident_of(jobs, source, environment="mpich", ranks=2):
     script = jobs.script(PRELUDE + textwrap.dedent(source))
     return jobs.run(*mpirun(ranks, environment), script).incident()
+
+
+def assert_names_the_lost_shard(incident):
+    assert incident["culprits"][0]["line"] == 13
+    assert_mentions(incident, "OSError", "shard 5 is gone from https://[redacted]@store/x")
 
 
 def test_an_exit_hook_that_communicates_is_traced_to_the_exception(jobs):
@@ -39,7 +44,7 @@ def test_an_exit_hook_that_communicates_is_traced_to_the_exception(jobs):
     """
     incident = incident_of(jobs, source)
     assert blamed(incident) == ("rank-exited", [1], {"load"})
-    assert incident["summary"].startswith(RAISED)
+    assert_names_the_lost_shard(incident)
 
 
 @pytest.mark.parametrize("environment", ["python3.8", "python3.13"])
@@ -55,7 +60,7 @@ def test_a_barrier_in_finally_is_traced_to_the_exception_in_flight(jobs, environ
     """
     incident = incident_of(jobs, source, environment)
     assert blamed(incident) == ("collective-mismatch", [1], {"load"})
-    assert incident["summary"].startswith(RAISED)
+    assert_names_the_lost_shard(incident)
 
 
 def test_a_swallowed_exception_is_told_from_those_that_skip_no_call(jobs):
@@ -82,7 +87,8 @@ def test_a_swallowed_exception_is_told_from_those_that_skip_no_call(jobs):
     """
     incident = incident_of(jobs, source, "python3.13")
     assert blamed(incident) == ("collective-mismatch", [1], {"load"})
-    assert incident["summary"].startswith(f"{RAISED} load), caught it at train.py:22 in train")
+    assert_names_the_lost_shard(incident)
+    assert_mentions(incident, "train.py:22")
 
 
 @pytest.mark.parametrize("environment", ["python3.8", "python3.13"])
@@ -98,7 +104,7 @@ def test_a_signal_handler_that_communicates_is_named(jobs, environment):
     """
     incident = incident_of(jobs, source, environment)
     assert blamed(incident) == ("collective-mismatch", [1], {"sync"})
-    assert "from the handler of SIGUSR1 (train.py:16 in on_warning)" in incident["summary"]
+    assert_mentions(incident, "SIGUSR1", "train.py:16", "on_warning")
 
 
 def test_a_finalizer_that_the_collector_runs_is_named(jobs):
@@ -117,7 +123,8 @@ def test_a_finalizer_that_the_collector_runs_is_named(jobs):
     """
     incident = incident_of(jobs, source)
     assert blamed(incident) == ("collective-mismatch", [1], {"sync"})
-    assert "(train.py:18 in __del__) that the garbage collector ran" in incident["summary"]
+    assert state_of(incident, 1).diversions.collecting
+    assert_mentions(incident, "train.py:18", "__del__")
 
 
 def test_two_threads_on_one_communicator_are_named(jobs):
@@ -130,7 +137,7 @@ def test_two_threads_on_one_communicator_are_named(jobs):
     """
     incident = incident_of(jobs, source)
     assert blamed(incident) == ("collective-mismatch", [1], {"sync"})
-    assert "from thread saver first, and others from the main thread" in incident["summary"]
+    assert_mentions(incident, "saver")
 
 
 def test_a_worker_that_raised_is_found_behind_a_master_that_polls(jobs):

@@ -12,6 +12,7 @@ import pytest
 
 from tests.harness import ROOT, Jobs, blamed, mpirun, program
 from tests.nccl.plugin import LOADER
+from tests.verdicts import assert_mentions, state_of
 
 
 def pip(python, *arguments):
@@ -54,7 +55,8 @@ def test_the_demo_runs_for_a_user_who_is_not_root(installed):
     finally:
         job.clean_up()
     assert blamed(incident) == ("rank-blocked", [2], {"read_shard"})
-    assert "which is rank 0" in incident["summary"]
+    assert state_of(incident, 2).activity.blocker.holder.pid == incident["ranks"][0]["pid"]
+    assert_mentions(incident, "rank 0")
     assert [rank["stack_source"] for rank in incident["ranks"]] == ["py-spy"] * 4
     assert job.bundles()[0].stat().st_uid != 0
     shutil.rmtree(folder)

@@ -3,6 +3,8 @@
 import sys
 import zipfile
 
+from tests.verdicts import assert_mentions
+
 
 def test_a_workers_key_and_the_password_in_a_url_are_hidden(jobs):
     source = """
@@ -15,7 +17,7 @@ def test_a_workers_key_and_the_password_in_a_url_are_hidden(jobs):
     """
     job = jobs.run(sys.executable, jobs.script(source))
     assert job.wait() == 1
-    assert "refused" in job.report()["incidents"][0]["summary"]
+    assert_mentions(job.report()["incidents"][0], "refused")
     with zipfile.ZipFile(job.bundles()[0]) as bundle:
         stored = b"".join(map(bundle.read, bundle.namelist()))
     assert b"workers-key" not in stored and b"the-password" not in stored

@@ -7,6 +7,7 @@ import pytest
 
 from hangwatch.bundle.folder import RunFolder
 from tests.harness import Crowd, blamed, mpirun, python_in
+from tests.verdicts import assert_mentions, await_stall
 
 HANDLER = """
     import os, signal, threading
@@ -89,7 +90,7 @@ def started(tmp_path_factory):
 
 def test_a_wait_for_the_users_handler_of_a_signal_is_a_stall(started):
     job = started["handler"]
-    job.await_output("in Event.wait")
+    assert_mentions(await_stall(job, rank=1, source="resume.wait()"), "Event.wait")
     os.kill(int(job.stdout), signal.SIGUSR1)
     job.assert_healthy()
 

@@ -8,6 +8,7 @@ import zipfile
 import pytest
 
 from tests.harness import blamed, hangwatch, mpirun, wait_until
+from tests.verdicts import assert_has_words, assert_mentions, has_called, matching, state_of
 
 PRELUDE = """
 import sys, time
@@ -38,7 +39,8 @@ def test_an_odd_collective_is_found_under_each_mpi_and_python(jobs, environment)
     assert blamed(incident) == ("collective-mismatch", [1], {"save"})
     assert incident["confidence"] == "proven"
     assert [rank["stack_source"] for rank in incident["ranks"]] == ["py-spy"] * 3
-    job.await_output("HANG at step")
+    assert incident["step"] is not None
+    job.await_output("HANG")
     assert job.stderr.startswith("hangwatch: watching 3/3 ranks on 1 host\n")
 
 
@@ -63,11 +65,9 @@ def test_a_bundle_can_be_read_with_unzip_alone_and_is_private(jobs):
     job.incident()
     (path,) = job.bundles()
     with zipfile.ZipFile(path) as bundle:
-        assert (
-            "rank 1 called Barrier where ranks 0,2 called Allreduce"
-            in bundle.read("verdict.txt").decode()
-        )
+        verdict = bundle.read("verdict.txt").decode()
         stacks = bundle.read("stacks.txt").decode()
+    assert_has_words(verdict, "HANG", "rank 1", "Barrier", "ranks 0,2", "Allreduce")
     assert "[ranks 0,2]" in stacks
     assert "comm.Barrier()" in stacks
     for private in (path, path.parent, path.parent / "secret"):
@@ -76,6 +76,7 @@ def test_a_bundle_can_be_read_with_unzip_alone_and_is_private(jobs):
     assert not any(secret in " ".join(process.cmdline()) for process in job.processes())
 
 
+# Source, who is to blame, facts in the verdict, and what holds of the first culprit's state.
 CASES = {
     "roots differ": (
         """
@@ -85,7 +86,8 @@ CASES = {
         comm.Barrier()
         """,
         ("collective-mismatch", [1], {"share"}),
-        "with rank 2 as its root",
+        ["Bcast", "root"],
+        lambda state: has_called(state, name="Bcast", peer=2),
     ),
     "a tie on a split communicator": (
         """
@@ -97,7 +99,8 @@ CASES = {
         comm.Barrier()
         """,
         ("collective-mismatch", [0, 1], {"sync"}),
-        "COMM_WORLD.Split.Dup",
+        ["COMM_WORLD.Split.Dup"],
+        lambda state: has_called(state, name="allgather", seq=1),
     ),
     "an empty last batch": (
         """
@@ -107,7 +110,8 @@ CASES = {
         comm.Barrier()
         """,
         ("collective-mismatch", [1], {"average"}),
-        "Allreduce with 0 bytes",
+        ["Allreduce", "0 bytes"],
+        lambda state: has_called(state, name="Allreduce", nbytes=0),
     ),
     "receives, after a message that a probe took": (
         """
@@ -122,7 +126,8 @@ CASES = {
         comm.Barrier()
         """,
         ("wait-cycle", [0, 1], {"fetch"}),
-        "rank 0 is in recv from rank 1",
+        ["recv"],
+        lambda state: matching(state.pending, name="recv", peer=1),
     ),
     "two large sends": (
         """
@@ -133,7 +138,8 @@ CASES = {
         comm.Barrier()
         """,
         ("wait-cycle", [0, 1], {"swap"}),
-        "Send to rank 1",
+        ["Send"],
+        lambda state: matching(state.pending, name="Send", peer=1),
     ),
     "requests with the wrong tag, on a grid": (
         """
@@ -146,7 +152,8 @@ CASES = {
         comm.Barrier()
         """,
         ("wait-cycle", [1, 2], {"halo"}),
-        "with tag 2",
+        ["irecv", "tag 2"],
+        lambda state: matching(state.pending, name="irecv", peer=2, tag=2),
     ),
     "an intercommunicator": (
         """
@@ -159,7 +166,8 @@ CASES = {
         comm.Barrier()
         """,
         ("wait-cycle", [0, 2], {"fetch"}),
-        "rank 0 is in recv from rank 2",
+        ["recv"],
+        lambda state: matching(state.pending, name="recv", peer=2),
     ),
     "a persistent receive from a rank that has called exit": (
         """
@@ -173,7 +181,8 @@ CASES = {
         request.Wait()
         """,
         ("rank-exited", [2], {"give_up"}),
-        "rank 2 finished",
+        ["Recv_init"],
+        lambda state: state.exit.orderly and not state.has_failed,
     ),
     "an exception while the others make a communicator": (
         """
@@ -184,7 +193,8 @@ CASES = {
         comm.Dup()
         """,
         ("rank-exited", [0], {"configure"}),
-        "KeyError: 'no such setting'",
+        ["KeyError", "no such setting"],
+        lambda state: state.exit.failure.type == "KeyError",
     ),
     "a bad buffer, refused before MPI saw it": (
         """
@@ -193,15 +203,17 @@ CASES = {
         reduce()
         """,
         ("rank-exited", [0], {"reduce"}),
-        "TypeError",
+        ["TypeError"],
+        lambda state: state.exit.failure.type == "TypeError",
     ),
 }
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_right_ranks_and_lines_are_blamed(jobs, name):
-    source, expected, mentions = CASES[name]
+    source, expected, facts, holds = CASES[name]
     incident = start(jobs, source).incident()
     assert blamed(incident) == expected
-    assert mentions in incident["summary"]
+    assert_mentions(incident, *facts)
+    assert holds(state_of(incident, incident["culprits"][0]["rank"]))
     assert incident["confidence"] == "proven"

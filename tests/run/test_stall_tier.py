@@ -5,6 +5,7 @@ import sys
 from tests.frameworks.running import free_address
 from tests.harness import blamed, hangwatch, mpirun, wait_until
 from tests.network.test_services import metrics
+from tests.verdicts import verdict_of
 
 FETCHES = """
 import os, time
@@ -48,7 +49,7 @@ def test_a_job_at_a_pdb_prompt_is_reported_and_not_killed(jobs):
     job = jobs.run(sys.executable, script, options=["--timeout=2", "--kill-after=0"])
     job.await_output("--kill-after will not end the job")
     wait_until(lambda: job.incident()["ranks"][0]["threads"][0]["native_frames"])
-    assert "a debugger holds rank 0" in job.incident()["next"]
+    assert verdict_of(job.incident()).attended
     job.process.stdin.write(b"continue\n")
     job.process.stdin.close()
     assert job.wait() == 0
@@ -65,5 +66,5 @@ def test_a_prompt_that_opens_between_the_verdict_and_the_kill_stops_it(jobs):
     command = ["sh", "-c", 'echo $$ >pid; exec "$@"', "sh", sys.executable, jobs.script(source)]
     job = jobs.run(*command, options=["--timeout=2", "--kill-after=5", hook])
     job.await_output("--kill-after will not end the job")
-    assert "debugger" not in job.incident()["next"]
+    assert not verdict_of(job.incident()).attended
     assert job.process.poll() is None

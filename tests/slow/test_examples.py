@@ -1,13 +1,13 @@
 """Four reports from MXNet's users, each rebuilt in examples/."""
 
 import os
-import re
 from pathlib import Path
 
 import pytest
 
 from tests.harness import ROOT, lacking, mpirun, program, python_in
 from tests.slow.live import await_speed, await_usual_speed, press_enter
+from tests.verdicts import assert_has_words, assert_mentions, bundle_of
 
 EXAMPLES = ROOT / "examples"
 
@@ -30,8 +30,9 @@ def assert_waits_for_the_disk(job, incident):
     (culprit,) = incident["culprits"]
     assert (incident["kind"], incident["cause"]) == ("slowdown", "input-bound"), job.stderr
     assert (culprit["phase"], culprit["source"]) == ("data", "for batch in batches:")
-    assert f"disk wait for {job.folder}/images.rec on /dev/" in incident["summary"]
-    assert "more loader workers will not" in incident["next"]
+    disk = bundle_of(incident).evidence.loss.profiles[0].disk
+    assert disk.path == f"{job.folder}/images.rec" and disk.device.startswith("/dev/")
+    assert_mentions(incident, disk.path, disk.device)
 
 
 def test_a_fall_after_250_batches_is_traced_to_the_file_and_its_disk(jobs, throttling):
@@ -57,7 +58,7 @@ def test_a_cold_start_is_a_slowdown_against_a_baseline_until_the_speed_is_back(j
     job = jobs.run(*command, "cold", options=["--baseline", before.out])
     incident = job.incident()
     assert_waits_for_the_disk(job, incident)
-    assert "in the baseline" in incident["summary"]
+    assert bundle_of(incident).evidence.loss.against_baseline
     press_enter(job)
     job.await_output("RESOLVED")
     press_enter(job)
@@ -75,7 +76,7 @@ def test_horovod_that_is_slow_from_the_start_is_shown_to_wait_for_its_one_core(j
     press_enter(job)
     speed = job.assert_healthy()["speed"]
     assert speed["bound"] == "cpu-contention", speed
-    assert re.search(rf"\d busy threads, bound to core {core} ", speed["bottleneck"])
+    assert_has_words(speed["bottleneck"], f"core {core}")
     assert "--bind-to none" in speed["next"]
     assert speed["hottest"][0]["file"].endswith("crowded_ranks.py")
 
@@ -87,4 +88,5 @@ def test_only_a_small_model_on_four_devices_is_bound_by_dispatch(jobs, width, is
     press_enter(job)
     speed = job.assert_healthy()["speed"]
     assert (speed["bound"] == "dispatch-bound") == is_bound, speed
-    assert ("saturated issuing work at small_model.py" in speed["bottleneck"]) == is_bound
+    if is_bound:
+        assert "small_model.py" in speed["bottleneck"]

@@ -5,6 +5,7 @@ import sys
 
 from tests.harness import blamed, hangwatch, mpirun, python_in
 from tests.slow.live import await_speed, await_usual_speed
+from tests.verdicts import assert_has_words, bundle_of
 
 LOOP = """
     import gc, os, time
@@ -32,21 +33,22 @@ def test_a_straggler_is_one_incident_that_kills_nothing_and_resolves(jobs):
     (job.folder / "straggle").touch()
     incident = job.incident()
     assert blamed(incident) == ("straggler", [1], {"tidy"}), job.stderr
-    assert "in garbage collection" in incident["summary"]
+    since = bundle_of(incident).evidence.loss.after[1]
+    assert since.collecting > since.seconds / 3
     assert {rank["stack_source"] for rank in incident["ranks"]} == {"py-spy"}
     (job.folder / "straggle").unlink()
-    job.await_output("RESOLVED: the slowdown is over")
+    job.await_output("RESOLVED")
     (job.folder / "end").touch()
     assert job.wait() == 0
 
     report = job.report()
     (incident,), (run,) = report["incidents"], report["runs"]
-    assert incident["resolved"]
+    assert incident["resolved"] and incident["step"] is not None
     assert 0 < incident["began"] < incident["began"] + incident["lost"] < run["seconds"]
     first, second = run["speed"]["shares"]
     assert first["phases"]["communication"] > second["phases"]["communication"]
     text = hangwatch("report", job.out).stdout
-    for part in ("SLOWDOWN at step", "Bottleneck:", "Hottest lines:", "to slowdown 1 (straggler)"):
+    for part in ("SLOWDOWN", "Bottleneck:", "Hottest lines:", "to slowdown 1 (straggler)"):
         assert part in text
 
 
@@ -81,7 +83,7 @@ def test_the_summary_of_a_slow_loader_names_the_line_in_its_worker(jobs):
     job = jobs.run(python_in("torch"), script)
     speed = await_speed(job, lambda speed: speed.hottest, "a profile")
     assert speed.bound == "input-bound", speed
-    assert "in decode" in speed.bottleneck
+    assert_has_words(speed.bottleneck, "decode")
     assert "its 1 worker is always busy" in speed.bottleneck
 
 

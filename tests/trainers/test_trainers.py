@@ -3,6 +3,7 @@
 from tests.frameworks.running import assert_unharmed
 from tests.harness import python_in
 from tests.trainers.cases import ENV, command, gist, incidents
+from tests.verdicts import assert_mentions, thread_in
 
 TRAINERS = ("lightning", "pytorch_lightning", "transformers", "stacked", "accelerate", "deepspeed")
 
@@ -34,7 +35,7 @@ def test_a_fault_is_given_with_the_trainers_own_step_and_phase(jobs):
     found = incidents(job, [*expected, *crashes, *mismatches, "lightning-saves"])
 
     assert {case: gist(found[case]) for case in expected} == expected
-    assert "during evaluation of Network" in found["transformers-block-evaluation"]["summary"]
+    assert_mentions(found["transformers-block-evaluation"], "Network")
     cause, _, functions, *_ = gist(found["lightning-saves"])
     assert (cause, "on_train_batch_end" in functions) == ("collective-mismatch", True)
     for case in crashes:
@@ -52,9 +53,11 @@ def test_a_stuck_writer_of_a_checkpoint_is_followed_into_its_thread_or_process(j
     for case, incident in incidents(job, cases).items():
         function = "write_data" if case.endswith("locked") else "train"
         assert gist(incident)[:3] == ("rank-blocked", [1], {function}), case
-        writer = "its thread" if case.startswith("thread") else "its child process"
-        assert writer in incident["summary"], case
-        assert ("Event.wait" if "locked" in case else "__1_0.distcp") in incident["summary"], case
+        writer = thread_in(incident, 1, "write_data")
+        is_child = writer["pid"] != incident["culprits"][0]["pid"]
+        assert is_child == case.startswith("process"), case
+        assert_mentions(incident, writer["pid"] if is_child else writer["name"])
+        assert_mentions(incident, "Event.wait" if "locked" in case else "__1_0.distcp")
 
 
 def test_a_slow_writer_of_a_checkpoint_is_no_hang(jobs):
@@ -117,4 +120,7 @@ def test_a_value_that_one_rank_logs_with_sync_dist_is_named(jobs):
         trainer.fit(Module(), torch.utils.data.DataLoader(torch.ones(20, 1)))
     """
     incident = jobs.run(python_in("stack"), jobs.script(source), env=ENV).incident()
-    assert "`sync_dist=True` is a collective, and rank 1 began one" in incident["next"]
+    assert (1, "training_step") in [
+        (each["rank"], each["function"]) for each in incident["culprits"]
+    ]
+    assert_mentions(incident, "sync_dist=True")
