@@ -3,6 +3,7 @@ from hypothesis import settings
 
 from hangwatch.probe.native import compiled
 from tests.harness import Jobs, stop_ignoring_signals
+from tests.limits import SHORT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -25,8 +26,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture
 def jobs(tmp_path):
-    """Starts jobs, and ends all that is left of them afterwards."""
-    started = Jobs(tmp_path)
+    """Starts jobs with short limits of time, and ends all that is left of them afterwards."""
+    started = Jobs(tmp_path, SHORT)
     yield started
     started.clean_up()
 

@@ -93,6 +93,8 @@ horovod() ( # version, then packages
     sed -i 's/CMAKE_CXX_STANDARD 14/CMAKE_CXX_STANDARD 17/' "$build"/{.,horovod/torch}/CMakeLists.txt &&
     sed -i -e 's/"-O2" "-O3"/"-O2 -g" "-O0"/' \
       -e '/^project(/a set(CMAKE_UNITY_BUILD ON)\nset(CMAKE_UNITY_BUILD_BATCH_SIZE 0)' "$build/CMakeLists.txt" &&
+    echo 'set_source_files_properties(allreduce.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)' \
+      >>"$build/third_party/gloo/gloo/CMakeLists.txt" &&
     "$BIN/uv" pip install --python "$ENV" --no-build-isolation "$build"
 )
 

@@ -1,4 +1,4 @@
-"""Runs real jobs under the real `hangwatch` command, and reads what it says from outside."""
+"""Runs real jobs under the real `hangwatch` command, and reads what it leaves."""
 
 import json
 import os
@@ -14,6 +14,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+
+from hangwatch.bundle.findings import gather
+from hangwatch.report.document import report_json
+from tests.limits import REAL, variables
 
 ROOT = Path(__file__).parents[1]
 HANGWATCH = str(Path(sys.executable).with_name("hangwatch"))
@@ -93,10 +97,11 @@ def stop_ignoring_signals():
 class Job:
     """One command, started in `folder`. Its output is in the files `stdout` and `stderr`."""
 
-    def __init__(self, command, folder, env=None, **options):
+    def __init__(self, command, folder, env=None, limits=REAL, **options):
         self.folder, self.out = folder, folder / "out"
         self._tag = uuid.uuid4().hex
-        env = {**os.environ, **JOB_ENV, **(env or {}), "TEST_JOB_TAG": self._tag}
+        env = {**os.environ, **JOB_ENV, **variables(limits), **(env or {})}
+        env["TEST_JOB_TAG"] = self._tag
         with open(folder / "stdout", "ab") as stdout, open(folder / "stderr", "ab") as stderr:
             defaults = {"stdin": subprocess.PIPE, "stdout": stdout, "stderr": stderr}
             self.process = subprocess.Popen(
@@ -128,30 +133,18 @@ class Job:
         return sorted(self.out.rglob("*.zip"))
 
     def report(self):
-        done = hangwatch("report", self.out, "--format", "json")
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
+        """What `hangwatch report --format json` prints, without the cost of starting it."""
+        return json.loads(report_json(gather([self.out])))
 
     def incident(self, number=1):
         """Waits for it, and returns it as the JSON report has it."""
         self._await(lambda: len(self.bundles()) >= number, "a bundle")
         return self.report()["incidents"][number - 1]
 
-    def stall(self, saying="STALL"):
-        """Waits for the first that says so, and returns it as the JSON report has it.
-
-        On a busy machine, the import of a framework can be a stall before it.
-        """
-        self.await_output(saying)
-
-        def found():
-            for stall in self.report()["stalls"]:
-                if saying in f"STALL: {stall['summary']}":
-                    return stall
-                assert stall["step"] is None, stall
-            return None
-
-        return wait_until(found, "the stall in the report")
+    def stall(self):
+        """Waits for the first, and returns it as the JSON report has it."""
+        self.await_output("STALL")
+        return wait_until(lambda: self.report()["stalls"], "the stall in the report")[0]
 
     def wait(self):
         return self.process.wait(PATIENCE_S)
@@ -204,8 +197,8 @@ class Job:
 class Jobs:
     """What the `jobs` fixture gives."""
 
-    def __init__(self, folder):
-        self.folder, self.started = folder, []
+    def __init__(self, folder, limits=REAL):
+        self.folder, self.limits, self.started = folder, limits, []
 
     def script(self, source, name="train.py"):
         path = self.folder / name
@@ -215,7 +208,7 @@ class Jobs:
     def bare(self, *command, **options):
         folder = self.folder / f"job{len(self.started)}"
         folder.mkdir()
-        self.started.append(Job(command, folder, **options))
+        self.started.append(Job(command, folder, **{"limits": self.limits} | options))
         return self.started[-1]
 
     def run(self, *command, options=(), **more):

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from hangwatch.durations import format_duration
-from hangwatch.model.operation import ANY, SEQUENCED, Operation
+from hangwatch.model.operation import ANY, SEQUENCED, Communicator, Operation
 from hangwatch.model.ranges import name_ranks
 from hangwatch.model.rank import RankState
 from hangwatch.model.stack import Blocker
@@ -63,6 +63,11 @@ def operation(op: Operation, state: RankState, with_peer: bool = True) -> str:
         text += "" if op.tag == ANY else f" with tag {op.tag}"
     comm = state.communicator(op.comm)
     return f"{text} on {comm.name}" if comm and comm.name and op.kind != "finalize" else text
+
+
+def as_collective(seq: int, comm: Communicator) -> str:
+    text = f"as collective #{seq:,}"
+    return f"{text} on {comm.name}" if comm.name else text
 
 
 def at_site(op: Operation) -> str:

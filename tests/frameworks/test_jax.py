@@ -7,6 +7,7 @@ from hangwatch.probe.adapters.jax.programs import exchange_of
 from tests.diagnosis.ranks import blame, call, idle, rank
 from tests.frameworks.running import PROGRAMS, free_address, results
 from tests.harness import blamed, mpirun, python_in
+from tests.limits import SHORT_STALL
 from tests.verdicts import (
     assert_has_words,
     assert_mentions,
@@ -39,7 +40,7 @@ def plain(trouble):
 
 
 def test_a_long_compilation_is_work_and_the_job_computes_the_same(jobs):
-    watched = jobs.run(*plain("compiles"))
+    watched = jobs.run(*plain("compiles"), limits=SHORT_STALL)
     bare = jobs.bare(*plain("healthy"))
     stall = await_stall(watched, phase="compile", function="slowly")
     assert blamed(stall)[:2] == ("rank-working", [1])
@@ -65,6 +66,7 @@ def test_a_barrier_on_one_rank_is_a_mismatch(jobs):
     assert_has_words(incident["culprits"][0]["doing"], "all-reduce")
     assert_has_words(incident["culprits"][1]["doing"], "all-gather")
     assert "sync_global_devices" in job.stderr
+    assert incident["summary"] == incident["summary"].strip()  # its group has no name
 
 
 def test_a_rank_that_raises_is_blamed_although_it_stays_in_shutdown(jobs):

@@ -1,5 +1,6 @@
 from tests.frameworks.running import EXAMPLES, PROGRAMS, assert_unharmed, torchrun
 from tests.harness import blamed, mpirun, python_in
+from tests.limits import SHORT_STALL
 from tests.verdicts import assert_has_words, assert_mentions, assert_waits_in, await_stall, waiters
 
 FAULTS = PROGRAMS / "torch_faults.py"
@@ -50,7 +51,7 @@ def test_a_thread_that_shares_metrics_does_not_speak_for_a_blocked_main_thread(j
             dist.all_reduce(torch.ones(1))
         """
     )
-    job = jobs.run(*torchrun(2), script)
+    job = jobs.run(*torchrun(2), script, limits=SHORT_STALL)
     stall = await_stall(job, function="starve")
     assert blamed(stall) == ("rank-blocked", [0], {"starve"})
     assert_mentions(stall, "Queue.get")

@@ -8,6 +8,7 @@ import textwrap
 import pytest
 
 from tests.harness import Crowd, blamed, mpirun, python_in
+from tests.limits import REAL, changed
 from tests.verdicts import assert_mentions, state_in_stall, state_of, thread_in
 
 PRELUDE = """
@@ -218,7 +219,8 @@ TOGETHER = {
 
 @pytest.fixture(scope="module")
 def started(tmp_path_factory):
-    jobs = Crowd(tmp_path_factory.mktemp("blocked"))
+    # However late a test comes to its job, an open wait is still a stall.
+    jobs = Crowd(tmp_path_factory.mktemp("blocked"), changed(REAL, unsure=3600))
 
     def start(number, command, source):
         return jobs.run(*command, jobs.script(PRELUDE + textwrap.dedent(source), f"job{number}.py"))
@@ -242,6 +244,10 @@ def test_the_verdict_names_what_the_rank_waits_on(started, name):
     assert blamed(incident) == ("rank-blocked", [0], {function})
     assert state_of(incident, 0).activity.blocker.kind == blocker
     assert_mentions(incident, *facts)
+
+
+def test_the_advice_for_a_program_that_waits_for_input_is_not_about_python(started):
+    assert "input()" not in started["a child that is not Python"].incident()["next"]
 
 
 def test_the_stuck_worker_of_a_pool_is_named_by_its_pid(started):

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.harness import blamed, mpirun, python_in, wait_until
+from tests.limits import SHORT_STALL
 
 # Rank 1 stalls until it is sent a line through a named pipe, twice.
 STALLS = """
@@ -108,7 +109,7 @@ def test_kill_after_ends_stopped_ranks_and_those_that_ignore_sigterm(jobs):
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_sigterm_saves_a_stall_that_was_not_yet_a_hang(jobs, send):
-    job = jobs.run(*mpirun(2, "torch"), jobs.script(SPINS))
+    job = jobs.run(*mpirun(2, "torch"), jobs.script(SPINS), limits=SHORT_STALL)
     job.await_output("spinning")
     job.await_output("STALL")
     assert job.bundles() == []

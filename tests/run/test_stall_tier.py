@@ -4,6 +4,7 @@ import sys
 
 from tests.frameworks.running import free_address
 from tests.harness import blamed, hangwatch, mpirun, wait_until
+from tests.limits import REAL
 from tests.network.test_services import metrics
 from tests.verdicts import verdict_of
 
@@ -23,7 +24,8 @@ MPI.COMM_WORLD.Barrier()
 def test_a_stall_is_explained_while_the_job_lives_and_triggers_nothing(jobs):
     address = free_address()
     options = ["--kill-after=0", "--on-incident=touch called", "--verdict-file=verdict"]
-    job = jobs.run(*mpirun(2), jobs.script(FETCHES), options=[*options, f"--metrics={address}"])
+    options.append(f"--metrics={address}")
+    job = jobs.run(*mpirun(2), jobs.script(FETCHES), options=options, limits=REAL)
     job.await_output("STALL")
     (stall,) = wait_until(lambda: job.report()["stalls"])
     assert blamed(stall) == ("rank-blocked", [1], {"fetch"})

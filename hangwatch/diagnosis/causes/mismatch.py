@@ -119,7 +119,7 @@ def _on_communicator(case: Case, key: int, member: int) -> Verdict | None:
     for seq in sorted(by_seq):
         # Members that are far ahead no longer say what they called.
         forgotten = sum(last >= seq for last in reached) - len(by_seq[seq])
-        where = f"as collective #{seq:,} on {comm.name}" if comm else ""
+        where = words.as_collective(seq, comm) if comm else ""
         if found := of_calls(case, by_seq[seq], where, forgotten):
             return found
     return None

@@ -176,6 +176,8 @@ def _advice(case: Case, state: RankState, trail: Sequence[Thread]) -> str:
         return f"see why pid {on.holder.pid} on {state.host} keeps the lock: is it left over?"
     if trail and (wait := local_waits.wait_of(trail[-1])):
         return wait.advice
+    if on and on.kind == "terminal" and len(trail) > 1 and not trail[-1].frames:
+        return "see why nothing feeds that program's input, or reads its output."
     return _ADVICE.get(on.kind if on else "", "a hang's bundle has its native stack.")
 
 

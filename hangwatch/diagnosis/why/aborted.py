@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from hangwatch.diagnosis import words
 from hangwatch.diagnosis.case import Case
 from hangwatch.diagnosis.causes import mismatch
 from hangwatch.diagnosis.deaths import FAULTS, end_of, is_consequence, last_operation, was_ended
@@ -52,7 +53,7 @@ def _disagreement(case: Case, victim: RankState, fatal: Operation) -> Verdict | 
         if (state := case.ranks.get(rank)) and (call := _same_number(state, fatal)):
             must_match = call.must_match or (is_even and call.name in _EVEN_UNDER_GLOO)
             calls[rank] = replace(call, must_match=must_match)
-    where = f"as collective #{fatal.seq:,} on {comm.name}"
+    where = words.as_collective(fatal.seq, comm)
     found = mismatch.of_calls(case, calls, where, unheard=len(members) - len(calls))
     if found is None or is_consequence(victim) or was_ended(victim):
         return found

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from tests.harness import PATIENCE_S, ROOT, python_in
+from tests.limits import SHORT, variables
 
 from .sandbox import until
 
@@ -33,7 +34,7 @@ class Job:
 
     def start(self, host, *words, env=None):
         # As if the user's home were on the shared file system.
-        env = {"XDG_CONFIG_HOME": self.shared, **(env or {})}
+        env = {"XDG_CONFIG_HOME": self.shared, **variables(SHORT), **(env or {})}
         with self.log.open("a") as log:
             return host.start(*HANGWATCH, *words, env=env, stdout=log, stderr=log)
 
