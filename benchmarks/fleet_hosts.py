@@ -7,13 +7,13 @@ from random import random
 
 from benchmarks.fleet_ranks import RANKS_PER_HOST, FleetJob, FleetRank
 from hangwatch.agent.heartbeat_timer import LOOK_S, HeartbeatTimer
-from hangwatch.agent.heartbeats import Packer
 from hangwatch.model.profile import Profile
 from hangwatch.model.rank import RankState
 from hangwatch.model.run import Host
 from hangwatch.model.timeouts import Timeouts
 from hangwatch.rpc import codec
 from hangwatch.rpc import watch_pb2 as pb
+from hangwatch.rpc.changes import Encoder
 
 _PROFILE_EVERY_S = 60.0
 _FACTS = {"kernel": "6.8.0-45-generic", "cores": "112", "python": "3.11.9", "mpi4py": "4.1.2"}
@@ -27,7 +27,7 @@ class FleetHost:
         self._has_culprit = number == job.culprit // RANKS_PER_HOST
         self._dumps = codec.encode_dumps({each.rank: each.dump() for each in self._ranks})
         self._timer, self._beat_at = HeartbeatTimer(Timeouts(), now), now
-        self._packer: Packer | None = None
+        self._encoder: Encoder | None = None
         self._write: Callable[[pb.Heartbeat], None] = lambda _: None
         self._has_told = False
         self._passing_at = now + random() * _PROFILE_EVERY_S
@@ -38,7 +38,7 @@ class FleetHost:
         return pb.Heartbeat(run_id=self._run_id, host=self.name)
 
     def connect(self, write: Callable[[pb.Heartbeat], None]) -> None:
-        self._packer, self._write = None, write
+        self._encoder, self._write = None, write
 
     def _is_lost(self, now: float) -> bool:
         return self._has_culprit and self._job.fault == "lost" and now >= self._job.failed_at
@@ -48,8 +48,8 @@ class FleetHost:
             return
         if command.HasField("welcome"):
             self._timer.interval = command.welcome.seconds_between_heartbeats
-            if self._packer is None:
-                self._packer = Packer(command.welcome)
+            if self._encoder is None:
+                self._encoder = Encoder()
                 self._send(self.envelope(), [each.state(now, False) for each in self._ranks], now)
         elif command.HasField("profile"):
             self._asked_at, self._asked = now + command.profile.seconds, [*command.profile.ranks]
@@ -69,7 +69,7 @@ class FleetHost:
 
     def look(self, now: float) -> None:
         """Call this every LOOK_S. It makes up its ranks only when the timer could find news."""
-        if self._packer is None or self._is_lost(now):
+        if self._encoder is None or self._is_lost(now):
             return
         is_due = now - self._beat_at >= self._timer.interval - LOOK_S / 2
         has_stalled = not self._has_told and now >= self._job.failed_at + Timeouts().still.seconds
@@ -99,6 +99,8 @@ class FleetHost:
         self._timer.send(partial(self._pack, heartbeat), states, now)
 
     def _pack(self, heartbeat: pb.Heartbeat, states: Sequence[RankState] | None) -> bool:
-        if is_sent := self._packer is not None and self._packer.pack(heartbeat, states):
-            self._write(heartbeat)
-        return is_sent
+        if self._encoder is None:
+            return False
+        self._encoder.pack(heartbeat, states)
+        self._write(heartbeat)
+        return True

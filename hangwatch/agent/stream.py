@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import grpc
 
-from hangwatch.agent.heartbeats import Packer
 from hangwatch.model.rank import RankState
 from hangwatch.rpc import watch_pb2 as pb
 from hangwatch.rpc.address import Address, first_to_answer
+from hangwatch.rpc.changes import Encoder
 from hangwatch.rpc.channel import COMPRESSION, Connection
 
 _REDIAL_S = 0.1, 2.0  # at first, and at the longest
@@ -34,7 +34,7 @@ class Stream:
         self, target: Target, hello: pb.Heartbeat, obey: Callable[[pb.Command], None]
     ) -> None:
         self._target, self._hello, self._obey = target, hello, obey
-        self._link: tuple[queue.SimpleQueue[pb.Heartbeat | None], Packer] | None = None
+        self._link: tuple[queue.SimpleQueue[pb.Heartbeat | None], Encoder] | None = None
         self.refusal = ""
         threading.Thread(target=self._keep_dialling, daemon=True).start()
 
@@ -49,10 +49,9 @@ class Stream:
         """
         if (link := self._link) is None:
             return False
-        outbox, packer = link
-        if is_sent := bool(outbox.qsize() < 2 or heartbeat.answers) and packer.pack(
-            heartbeat, states
-        ):
+        outbox, encoder = link
+        if is_sent := bool(outbox.qsize() < 2 or heartbeat.answers):
+            encoder.pack(heartbeat, states)
             outbox.put(heartbeat)
         return is_sent
 
@@ -86,7 +85,7 @@ class Stream:
                 for command in connection.stub.Watch(
                     iter(outbox.get, None), metadata=connection.metadata, compression=COMPRESSION
                 ):
-                    self._link, self.refusal = self._link or (outbox, Packer(command.welcome)), ""
+                    self._link, self.refusal = self._link or (outbox, Encoder()), ""
                     self._obey(command)
             except grpc.RpcError as error:
                 self.refusal = (error.details() or "") if error.code() in _REFUSALS else ""

@@ -5,8 +5,7 @@ from hangwatch.model.run import Host, Incident, Run
 from hangwatch.model.verdict import Verdict
 
 FORMAT = "hangwatch-bundle"
-VERSION = 2  # a communicator's members may be folded
-PLAIN_VERSION = 1  # is written when none are, so that the first release can read the bundle
+VERSION = 2  # a communicator's members may be folded, which in version 1 they are not
 
 MANIFEST = "manifest.json"
 EVIDENCE = "evidence.json"  # without the dumps

@@ -12,7 +12,6 @@ from hangwatch import __version__
 from hangwatch.bundle import format, records
 from hangwatch.bundle.files import write_whole
 from hangwatch.model.evidence import Evidence
-from hangwatch.model.ranges import is_folded
 from hangwatch.model.run import Bundle
 from hangwatch.model.stack import PackedDumps
 from hangwatch.report.stacks import stacks_text
@@ -28,7 +27,7 @@ def write_bundle(path: Path, bundle: Bundle) -> None:
 def pack_bundle(bundle: Bundle) -> bytes:
     file = io.BytesIO()
     manifest = format.Manifest(
-        format.FORMAT, _version(bundle), __version__, bundle.run, bundle.incident, bundle.hosts
+        format.FORMAT, format.VERSION, __version__, bundle.run, bundle.incident, bundle.hosts
     )
     # Level 3 packs this JSON nearly as well as the default 6, in a third of the time.
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
@@ -41,11 +40,6 @@ def pack_bundle(bundle: Bundle) -> bytes:
         for name, content in records.members(bundle.records) if bundle.records else ():
             archive.writestr(name, content)
     return file.getvalue()
-
-
-def _version(bundle: Bundle) -> int:
-    comms = (comm for state in bundle.evidence.ranks.values() for comm in state.communicators)
-    return format.VERSION if any(is_folded(c.members) for c in comms) else format.PLAIN_VERSION
 
 
 def _pieces(evidence: Evidence) -> Iterator[bytes]:

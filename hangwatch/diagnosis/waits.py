@@ -39,7 +39,7 @@ def wait_of(state: RankState, needs: Needs) -> Wait | None:
     if own := [operation for operation in blocking if operation.in_main_thread]:
         return _inside(state, own[-1], needs, blocking=state.probed)
 
-    # A later agent's new mode may be a way to wait, so the rank is not blamed for standing in it.
+    # A later hangwatch's bundle may have a new way to wait, for which the rank is not to blame.
     if strange := next((o for o in state.pending if o.mode not in MODES), None):
         return Wait(strange, (Need(strange, needs.everyone, False, False),), False, blocking=False)
 

@@ -1,6 +1,5 @@
 """One type for each concept. The same types cross the network and are stored in bundles.
 
-So a field is never renamed or removed, and a new one has a default. The first release refuses a
-heartbeat with a value that it does not list, so what agents learn to say goes in new fields.
+So a field is never renamed or removed, and a new one has a default: stored bundles have to open.
 Times are ages in seconds on one host's monotonic clock: two hosts' clocks are never compared.
 """

@@ -47,10 +47,6 @@ def parse_ranges(text: str) -> frozenset[int]:
     return frozenset(ranks)
 
 
-def is_folded(text: str) -> bool:
-    return "x" in text
-
-
 def name_ranks(ranks: Iterable[int]) -> str:
     """Returns `rank 5`, `ranks 0-4,6`, or `512 ranks (0,2,4,...)` when the list would be long."""
     distinct = set(ranks)

@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Iterable
 
-_FEWEST_FOLDED = 16  # ranges; smaller groups stay as every release reads them
+_FEWEST_FOLDED = 16  # ranges; fewer are easier to read as they are
 
 
 def plain(members: Iterable[int]) -> str:

@@ -16,7 +16,7 @@ ANCESTOR_VARIABLE = "HANGWATCH_ANCESTOR"
 AGENT_PID_FILE = "agent.pid"
 
 _SEPARATOR = "|"
-# No escaped field begins so. Without these, version 0.1 can read the text on other hosts.
+# No escaped field begins so.
 _NCCL_TRACE = "%nccl"
 _OWN = "%own="
 

@@ -16,6 +16,7 @@ from msgspec.structs import astuple, replace
 from hangwatch.model.operation import Operation
 from hangwatch.model.rank import RankState
 from hangwatch.rpc.codec import decode_communicator, encode
+from hangwatch.rpc.watch_pb2 import Heartbeat
 
 MOST_CALLS = 1024  # that a stream remembers; then it begins anew
 
@@ -46,6 +47,13 @@ class Encoder:
     def __init__(self) -> None:
         self._calls: dict[tuple[object, ...], int] = {}
         self._sent: list[list[bytes]] = []  # as bytes, so that it cannot change behind our back
+
+    def pack(self, heartbeat: Heartbeat, states: Sequence[RankState] | None) -> None:
+        """Adds the ranks to a heartbeat, or with None makes it a pulse."""
+        if states is None:
+            heartbeat.is_pulse = True
+        else:
+            heartbeat.changes = self.encode(states)
 
     def encode(self, states: Sequence[RankState]) -> bytes:
         """Returns the changes, which have to reach the decoder, and in this order."""

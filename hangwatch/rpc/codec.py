@@ -5,16 +5,13 @@ from typing import Any
 
 import msgspec
 from google.protobuf.message import DecodeError
-from msgspec.structs import replace
 
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.operation import Communicator
-from hangwatch.model.ranges import is_folded, parse_ranges
-from hangwatch.model.rank import RankState
 from hangwatch.model.records import NcclRecords
 from hangwatch.model.run import Host, Summary
 from hangwatch.model.stack import Dump, Frame, PackedDumps
-from hangwatch.probe.members import folded, plain
+from hangwatch.probe.members import folded
 
 MALFORMED = (msgspec.DecodeError, DecodeError, LookupError, RecursionError)
 
@@ -28,7 +25,6 @@ class _SentDumps(msgspec.Struct):
 
 
 encode = msgspec.msgpack.Encoder().encode
-_decode_state = msgspec.msgpack.Decoder(RankState).decode
 _decode_communicator = msgspec.msgpack.Decoder(Communicator).decode
 _decode_dumps = msgspec.msgpack.Decoder(_SentDumps).decode
 _decode_stack = lru_cache(4096)(msgspec.msgpack.Decoder(tuple[Frame, ...]).decode)
@@ -47,34 +43,12 @@ def _shared(value: Any) -> Any:
 _folded = lru_cache(1024)(folded)
 
 
-@lru_cache(1024)
-def _plain(members: str) -> str:
-    return plain(parse_ranges(members)) if is_folded(members) else members
-
-
 @lru_cache(8192)
 def decode_communicator(data: bytes) -> Communicator:
     """Returns one object to all the members that are as far on in a communicator."""
     comm = _decode_communicator(data)
-    comm.members = _folded(comm.members)
+    comm.members = _folded(comm.members)  # the MPI shim writes them plain
     return comm
-
-
-def encode_state(state: RankState) -> bytes:
-    """Returns a whole state, as the first release's coordinator reads it."""
-    comms = tuple(replace(comm, members=_plain(comm.members)) for comm in state.communicators)
-    return encode(replace(state, communicators=comms))
-
-
-def decode_state(data: bytes) -> RankState:
-    state = _decode_state(data)
-    for comm in state.communicators:
-        comm.members = _folded(comm.members)
-    for o in state.recent + state.pending:
-        o.name, o.kind, o.mode, o.dtype, o.phase, o.site, o.comm, o.nbytes = _shared(
-            (o.name, o.kind, o.mode, o.dtype, o.phase, o.site, o.comm, o.nbytes)
-        )
-    return state
 
 
 def encode_dumps(dumps: dict[int, Dump]) -> bytes:

@@ -31,7 +31,6 @@ class Heartbeat(google.protobuf.message.Message):
     JOB_ID_FIELD_NUMBER: builtins.int
     RUN_ID_FIELD_NUMBER: builtins.int
     HOST_FIELD_NUMBER: builtins.int
-    RANKS_FIELD_NUMBER: builtins.int
     ANSWERS_FIELD_NUMBER: builtins.int
     HOST_DETAILS_FIELD_NUMBER: builtins.int
     GUEST_FIELD_NUMBER: builtins.int
@@ -46,9 +45,6 @@ class Heartbeat(google.protobuf.message.Message):
     run_id: builtins.str
     """empty until the agent has been welcomed"""
     host: builtins.str
-    @property
-    def ranks(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
-        """RankState; a rank that is left out is no longer on this host"""
     answers: builtins.int
     """the Collect that this was taken for, or 0"""
     host_details: builtins.bytes
@@ -69,8 +65,8 @@ class Heartbeat(google.protobuf.message.Message):
     records: builtins.bytes
     """NcclRecords of that world; only with an answer that asked for them"""
     changes: builtins.bytes
-    """These two are sent only after a Welcome with `reads_changes`, and then in place of `ranks`.
-    since the heartbeat before on this stream: see hangwatch/rpc/changes.py
+    """The host's ranks, as what has changed since the heartbeat before on this stream: see
+    hangwatch/rpc/changes.py. The first heartbeat and a pulse have none.
     """
     is_pulse: builtins.bool
     """says only that the host is there, when heartbeats are far apart"""
@@ -80,7 +76,6 @@ class Heartbeat(google.protobuf.message.Message):
         job_id: builtins.str = ...,
         run_id: builtins.str = ...,
         host: builtins.str = ...,
-        ranks: collections.abc.Iterable[builtins.bytes] | None = ...,
         answers: builtins.int = ...,
         host_details: builtins.bytes = ...,
         guest: builtins.str = ...,
@@ -92,7 +87,7 @@ class Heartbeat(google.protobuf.message.Message):
         changes: builtins.bytes = ...,
         is_pulse: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["answers", b"answers", "changes", b"changes", "cleared", b"cleared", "clearing", b"clearing", "clearing_news", b"clearing_news", "dumps", b"dumps", "guest", b"guest", "host", b"host", "host_details", b"host_details", "is_pulse", b"is_pulse", "job_id", b"job_id", "ranks", b"ranks", "records", b"records", "run_id", b"run_id"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["answers", b"answers", "changes", b"changes", "cleared", b"cleared", "clearing", b"clearing", "clearing_news", b"clearing_news", "dumps", b"dumps", "guest", b"guest", "host", b"host", "host_details", b"host_details", "is_pulse", b"is_pulse", "job_id", b"job_id", "records", b"records", "run_id", b"run_id"]) -> None: ...
 
 global___Heartbeat = Heartbeat
 
@@ -148,15 +143,12 @@ class Welcome(google.protobuf.message.Message):
     RESTARTS_FIELD_NUMBER: builtins.int
     RUN_ID_FIELD_NUMBER: builtins.int
     SECONDS_BETWEEN_HEARTBEATS_FIELD_NUMBER: builtins.int
-    READS_CHANGES_FIELD_NUMBER: builtins.int
     attempt: builtins.int
     restarts: builtins.bool
     """another attempt may follow, so a guest awaits Leave"""
     run_id: builtins.str
     """a job that is retried has a new one for each attempt"""
     seconds_between_heartbeats: builtins.float
-    reads_changes: builtins.bool
-    """and pulses, and folded members of communicators"""
     def __init__(
         self,
         *,
@@ -164,9 +156,8 @@ class Welcome(google.protobuf.message.Message):
         restarts: builtins.bool = ...,
         run_id: builtins.str = ...,
         seconds_between_heartbeats: builtins.float = ...,
-        reads_changes: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["attempt", b"attempt", "reads_changes", b"reads_changes", "restarts", b"restarts", "run_id", b"run_id", "seconds_between_heartbeats", b"seconds_between_heartbeats"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["attempt", b"attempt", "restarts", b"restarts", "run_id", b"run_id", "seconds_between_heartbeats", b"seconds_between_heartbeats"]) -> None: ...
 
 global___Welcome = Welcome
 

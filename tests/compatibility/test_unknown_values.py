@@ -1,4 +1,4 @@
-"""What a later hangwatch writes is kept, and shown as it is."""
+"""What a later hangwatch stores is kept, and shown as it is."""
 
 import json
 
@@ -7,13 +7,12 @@ from msgspec.structs import replace
 
 from hangwatch.bundle.findings import gather
 from hangwatch.bundle.folder import RunFolder
+from hangwatch.bundle.read import read_bundle
 from hangwatch.bundle.write import write_bundle
 from hangwatch.diagnosis import diagnose
 from hangwatch.model.run import Summary
 from hangwatch.model.stack import Blocker
 from hangwatch.report.formats import FORMATS
-from hangwatch.report.status import status_text
-from hangwatch.rpc import codec
 from tests.report import samples
 
 
@@ -37,32 +36,29 @@ def test_a_later_verdict_is_shown_and_not_diagnosed_again(tmp_path, kind, kept):
     ]  # fmt: skip
     assert document["runs"][0]["speed"]["bound"] == "cosmic-ray"
     assert "rumoured" in reports["html"]
-    status = status_text(codec.decode_summary(codec.encode(summary)), [])
-    for text in (reports["text"], reports["markdown"], reports["html"], status):
+    for text in (reports["text"], reports["markdown"], reports["html"]):
         assert kind.upper() in text and "cosmic-ray" in text
 
 
-def test_a_later_agent_s_values_are_shown(tmp_path):
+def test_a_later_bundle_s_values_are_shown(tmp_path):
     evidence = samples.blocked()
     evidence.ranks[1].activity.blocker = Blocker("doorbell", "front")
     evidence.ranks[2].life, evidence.ranks[2].pending = "migrating", ()
     evidence.dumps[1].source = "x-ray"
-    evidence.ranks = {r: codec.decode_state(codec.encode(s)) for r, s in evidence.ranks.items()}
-    evidence.dumps = codec.decode_dumps(codec.encode_dumps(evidence.dumps))
-    status = status_text(Summary(samples.RUN), codec.decode_worlds(codec.encode([evidence])))
-    assert "doorbell front" in status and "migrating" in status
     write_bundle(tmp_path / "01.zip", samples.bundle(evidence, verdict=None))
     reports = {name: report(gather([tmp_path])) for name, report in FORMATS.items()}
     ranks = json.loads(reports["json"])["snapshots"][0]["ranks"]
     assert (ranks[1]["stack_source"], ranks[2]["state"]) == ("x-ray", "migrating")
+    assert read_bundle(tmp_path / "01.zip").evidence.ranks[1].activity.blocker.kind == "doorbell"
 
 
 @pytest.mark.parametrize("field", ["kind", "mode"])
-def test_no_proof_or_blame_rests_on_an_operation_that_is_not_understood(field):
+def test_no_proof_or_blame_rests_on_an_operation_that_is_not_understood(tmp_path, field):
     evidence = samples.receiving([1, 0])
     assert diagnose(evidence).confidence == "proven"
     setattr(evidence.ranks[1].pending[0], field, "later")
-    evidence.ranks[1] = codec.decode_state(codec.encode(evidence.ranks[1]))
+    write_bundle(tmp_path / "01.zip", samples.bundle(evidence, verdict=None))
+    evidence = read_bundle(tmp_path / "01.zip").evidence
     assert getattr(evidence.ranks[1].pending[0], field) == "later"
     verdict = diagnose(evidence)
     assert verdict is None or (verdict.cause, verdict.culprits) == ("unknown", ())

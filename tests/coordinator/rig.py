@@ -5,8 +5,8 @@ import asyncio
 from hangwatch.bundle.folder import RunFolder
 from hangwatch.coordinator.coordinator import Coordinator
 from hangwatch.model.plan import Plan, Policy
-from hangwatch.rpc import codec
 from hangwatch.rpc import watch_pb2 as pb
+from hangwatch.rpc.changes import Encoder
 from tests.diagnosis.ranks import call, idle, rank
 from tests.harness import PATIENCE_S
 from tests.report.samples import RUN
@@ -20,7 +20,7 @@ def blocked(seconds=30.0):
 
 class Rig:
     def __init__(self, folder, verdict_file="", **policy):
-        self.told, self._streams = [], {}
+        self.told, self._streams, self._encoders = [], {}, {}
         plan = Plan(RUN, Policy(**policy), "", "", str(folder), str(folder), None, "", verdict_file)
         self.coordinator = Coordinator(plan, RunFolder(folder), self.told.append)
         self.hosts = self.coordinator.hosts
@@ -32,7 +32,8 @@ class Rig:
             known = self._streams.get(host)
             commands = known[0] if known else self.hosts.connect(hello)
             self._streams[host] = commands, own
-            beat = pb.Heartbeat(ranks=map(codec.encode, own), answers=answers)
+            encoder = self._encoders.setdefault(commands, Encoder())
+            beat = pb.Heartbeat(changes=encoder.encode(own), answers=answers)
             self.hosts.receive(hello, beat, commands)
 
     def lose(self, host, seconds):

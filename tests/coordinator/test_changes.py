@@ -8,7 +8,6 @@ import pytest
 from msgspec import inspect
 from msgspec.structs import replace
 
-from hangwatch.agent.heartbeats import Packer
 from hangwatch.coordinator.jobs import Jobs
 from hangwatch.coordinator.server.hosts import Hosts
 from hangwatch.model.rank import RankState
@@ -63,13 +62,12 @@ def moved(states, random):
 
 
 def connect(hosts):
-    commands = hosts.connect(HELLO)
-    return commands, Packer(commands.get_nowait().welcome)
+    return hosts.connect(HELLO), changes.Encoder()
 
 
 def send(hosts, stream, states):
     heartbeat = pb.Heartbeat()
-    assert stream[1].pack(heartbeat, states)
+    stream[1].pack(heartbeat, states)
     hosts.receive(HELLO, pb.Heartbeat.FromString(heartbeat.SerializeToString()), stream[0])
     return heartbeat
 
@@ -110,13 +108,6 @@ def test_only_what_has_changed_is_sent_and_like_ranks_are_kept_once():
     states[5].quiet_for = 4.0
     sent = msgspec.msgpack.decode(send(hosts, stream, states).changes)
     assert sent["ranks"] == [{}] * 5 + [{"quiet_for": 4.0}] + [{}] * 2
-
-
-def test_a_later_agent_s_fields_are_passed_over():
-    state = rank(0, 1, 3.0, call("Allreduce"))
-    sent = msgspec.msgpack.decode(changes.Encoder().encode([state]))
-    sent["later"] = sent["ranks"][0]["later"] = 1
-    assert changes.Decoder().decode(codec.encode(sent)) == [state]
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from hangwatch.model.evidence import Evidence
 from hangwatch.model.ranges import MAX_RANKS
 from hangwatch.probe.flightlog import layout
 from hangwatch.probe.flightlog.writer import FlightLog as Writer
-from hangwatch.rpc import codec
+from hangwatch.rpc.changes import Decoder, Encoder
 
 COMM = 7
 EDGES = [-(2**63), -1, 0, 1, 2, 255, layout.SITES + 1, layout.STRINGS_SIZE - 5, 2**31, 2**63 - 1]
@@ -76,7 +76,7 @@ def test_a_damaged_log_still_gives_a_heartbeat_that_can_be_diagnosed(log, data, 
         for place, damage in data.draw(st.lists(st.tuples(st.sampled_from(places), DAMAGE))):
             log.memory[place : place + len(damage)] = damage
         agent.facts()
-        state = codec.decode_state(codec.encode(agent.state(in_full=in_full)))
+        (state,) = Decoder().decode(Encoder().encode([agent.state(in_full=in_full)]))
     finally:
         agent.death.close()
     # The coordinator refuses any other, and the whole host's heartbeat with it.

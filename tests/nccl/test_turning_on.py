@@ -44,8 +44,7 @@ def test_it_is_found_through_a_link_to_the_probe_as_in_a_pod(found, tmp_path):
     assert found("env", f"PYTHONPATH={tmp_path}/probe", python_in("mpich"))[0] == built_plugin()
 
 
-def test_when_it_is_off_the_variable_is_as_the_released_probe_reads_it():
-    assert Settings("run", "", ["/dir", "python"]).encode() == "run||/dir|python"
+def test_no_other_setting_is_taken_for_its_switch():
     for is_on in (False, True):
         settings = Settings("run", "%nccl", ["|%nccl"], is_on)
         assert vars(Settings.decode(settings.encode())) == vars(settings)

@@ -13,9 +13,9 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from hangwatch.model.rank import Exit, RankState
-from hangwatch.rpc import codec
 from hangwatch.rpc import watch_pb2 as pb
 from hangwatch.rpc.address import Address
+from hangwatch.rpc.changes import Encoder
 from hangwatch.rpc.channel import MAX_HEARTBEAT_BYTES, Connection
 from tests.frameworks.running import free_address
 from tests.harness import HANGWATCH, PATIENCE_S, ROOT, blamed, hangwatch, program, wait_until
@@ -135,9 +135,9 @@ def test_what_is_refused_changes_no_verdict(jobs, job_options):
     crashed = RankState("w", 0, 1, host, 1, "gone", joined=True, exit=Exit(0, signal="SIGSEGV"))
 
     def beat(state=crashed, **fields):
-        report = state if isinstance(state, bytes) else codec.encode(state)
+        report = state if isinstance(state, bytes) else Encoder().encode([state])
         fields = {"job_id": "nightly", "run_id": run_id, "host": host, **fields}
-        return pb.Heartbeat(ranks=[report], **fields).SerializeToString()
+        return pb.Heartbeat(changes=report, **fields).SerializeToString()
 
     def refusal(message, secret=SECRET, hello=None):
         connection = Connection(address, secret)

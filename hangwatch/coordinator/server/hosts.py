@@ -44,7 +44,6 @@ class Agent:
     cleared: bool = False
     clearing: bool = False
     states: Sequence[RankState] = ()
-    pulses: bool = False  # the first release's does not
     leeway: float = 0.0  # how much later than usual it has said that its next heartbeat may be
 
     @property
@@ -95,9 +94,7 @@ class Hosts:
         return commands
 
     def _welcome(self) -> pb.Command:
-        welcome = pb.Welcome(
-            run_id=self.run_id, seconds_between_heartbeats=self.interval, reads_changes=True
-        )
+        welcome = pb.Welcome(run_id=self.run_id, seconds_between_heartbeats=self.interval)
         welcome.attempt, welcome.restarts = self.attempt, self.restarts
         return pb.Command(welcome=welcome)
 
@@ -117,10 +114,7 @@ class Hosts:
         if heartbeat.is_pulse:
             agent.heard = time.monotonic()
             return
-        if data := heartbeat.changes:
-            states = commands.decoder.decode(data)
-        else:
-            states = list(map(codec.decode_state, heartbeat.ranks))
+        states = commands.decoder.decode(heartbeat.changes)
         for state in states:
             if state.host != name or not 0 <= state.rank < max(state.size, 1) <= MAX_RANKS:
                 raise ValueError(f"rank {state.rank} of {state.size} is not a rank of {name}")
@@ -130,7 +124,6 @@ class Hosts:
         if heartbeat.host_details:
             link.details = codec.decode_host(heartbeat.host_details)
         agent.heard, agent.commands, agent.states = time.monotonic(), commands, states
-        agent.pulses = bool(data)
         agent.leeway = STEADY_LOOK_S if states and states[0].is_steady else 0.0
         self._jobs.update(name, [state for each in link.agents.values() for state in each.states])
         agent.cleared, agent.clearing = heartbeat.cleared, heartbeat.clearing
@@ -162,14 +155,11 @@ class Hosts:
     @property
     def longest_gap(self) -> float:
         """The most seconds between two signs of life from a host."""
-        if self.interval > PULSE_S and all(agent.pulses for agent in self._agents()):
-            return PULSE_S
-        return self.interval
+        return min(self.interval, PULSE_S)
 
     def _silence_at(self, now: float) -> Callable[[Agent], bool]:
-        missed, now = _MISSED_BEATS * self.interval, now - _SILENCE_MARGIN_S
-        since = now - missed, now - min(missed, _MISSED_PULSES_S)
-        return lambda agent: agent.heard + agent.leeway < since[agent.pulses]
+        since = now - _SILENCE_MARGIN_S - min(_MISSED_BEATS * self.interval, _MISSED_PULSES_S)
+        return lambda agent: agent.heard + agent.leeway < since
 
     def silent(self, now: float) -> dict[str, float]:
         """Returns how long each host with running ranks has been missed, in any thread."""
