@@ -1,28 +1,45 @@
-"""A real bundle of each format. Never make one again: users keep theirs.
+"""What released versions have stored. Never make any of it again: users keep theirs.
 
-Version 1 is of three MPICH ranks, and version 2 of 32 Open MPI ranks in two strided groups.
+released/ has a run folder for each format of bundle, and the history database of the second run.
+Commit 2265159 wrote format 1, of three Open MPI ranks. Commit c3c89b7 wrote format 2, of 32 ranks
+in two strided groups. The two zip files beside this one are from before those releases.
 """
 
 import json
+import shutil
+import sqlite3
 import zipfile
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
 import pytest
 
 from hangwatch.bundle import format
+from hangwatch.bundle.findings import gather
+from hangwatch.bundle.folder import SUMMARY, RunFolder
 from hangwatch.bundle.read import read_bundle
+from hangwatch.bundle.write import write_bundle
 from hangwatch.diagnosis import diagnose
+from hangwatch.history.database.tables import REVISION
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.stack import PackedDumps
 from hangwatch.report.formats import FORMATS
-from tests.harness import hangwatch
+from tests.harness import blamed, hangwatch
+
+HERE = Path(__file__).parent
+RELEASED = HERE / "released"
 
 
 @pytest.fixture(params=range(1, format.VERSION + 1))
-def bundle(request):
-    path = Path(__file__).with_name(f"version-{request.param}.zip")
-    assert json.loads(zipfile.Path(path, format.MANIFEST).read_bytes())["version"] == request.param
+def version(request):
+    return request.param
+
+
+@pytest.fixture(params=["released/format-{}/01-hang.zip", "version-{}.zip"])
+def bundle(request, version):
+    path = HERE / request.param.format(version)
+    assert json.loads(zipfile.Path(path, format.MANIFEST).read_bytes())["version"] == version
     return path
 
 
@@ -65,5 +82,41 @@ def test_its_evidence_still_gives_the_verdict(bundle):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_it_opens_in_every_format(bundle, name):
-    done = hangwatch("report", bundle, "--format", name)
-    assert done.returncode == 0 and "load_batch" in done.stdout
+    assert "load_batch" in FORMATS[name](gather([bundle]))
+
+
+def test_a_bundle_is_written_in_the_latest_format(bundle, tmp_path):
+    stored = read_bundle(bundle)
+    write_bundle(tmp_path / "01.zip", stored)
+    manifest = json.loads(zipfile.Path(tmp_path / "01.zip", format.MANIFEST).read_bytes())
+    assert manifest["version"] == format.VERSION
+    assert read_bundle(tmp_path / "01.zip") == stored
+
+
+def test_a_run_folder_opens_whole(version):
+    folder = RELEASED / f"format-{version}"
+    stored = json.loads((folder / SUMMARY).read_bytes())
+    assert lost(stored, RunFolder(folder).read_summary()) == []
+    done = hangwatch("report", folder, "--format=json")
+    assert (done.returncode, done.stderr) == (0, "")
+    report = json.loads(done.stdout)
+    assert [run["ranks_seen"] for run in report["runs"]] == [stored["run"]["ranks_seen"]]
+    assert list(map(blamed, report["incidents"])) == [("rank-blocked", [1], {"load_batch"})]
+    assert len(report["stalls"]) == len(stored.get("stalls", ()))
+
+
+@pytest.mark.parametrize("revision", range(1, int(REVISION) + 1))
+def test_a_history_database_opens_whole_and_takes_more_runs(revision, tmp_path):
+    def history(*words):
+        done = hangwatch("history", *words)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    copy = shutil.copy(RELEASED / f"history-{revision}.db", tmp_path)
+    with closing(sqlite3.connect(copy)) as database:
+        assert database.execute("SELECT * FROM alembic_version").fetchall() == [(str(revision),)]
+    url = f"sqlite:///{copy}"
+    assert history(url, "--format=json") == history(RELEASED / "format-2", "--format=json")
+    history(RELEASED / "format-1", "--into", url)
+    counted = json.loads(history(url, "--format=json"))
+    assert (counted["runs"], counted["incidents"]) == (2, 2)
