@@ -8,7 +8,7 @@ Nothing outlives a stream: the next begins with a new Encoder and a new Decoder.
 from collections.abc import Sequence
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict
 
 import msgspec
 from msgspec.structs import astuple, replace
@@ -21,7 +21,7 @@ from hangwatch.rpc.watch_pb2 import Heartbeat
 MOST_CALLS = 1024  # that a stream remembers; then it begins anew
 
 # An operation is a row: the number of its call, then the fields in which repeats of a call differ.
-_Row = tuple[int, int, int, int, int, int, int, float, float | None]
+_Row = tuple[Annotated[int, msgspec.Meta(ge=0)], int, int, int, int, int, int, float, float | None]
 _IN_ROW = ("index", "comm", "seq", "peer", "tag", "awaited_by", "age", "duration")
 _row_of = attrgetter(*_IN_ROW)
 _call_of = attrgetter(*(name for name in Operation.__struct_fields__ if name not in _IN_ROW))
@@ -34,6 +34,7 @@ _Changed = TypedDict("_Changed", _TYPES, total=False)  # type: ignore[misc]
 
 
 class _Changes(msgspec.Struct, gc=False):
+    number: int  # of this message on its stream, from 1
     ranks: list[_Changed]
     calls: list[bytes]  # each an Operation, numbered on from those that came before
     anew: bool  # nothing that came before counts
@@ -47,6 +48,7 @@ class Encoder:
     def __init__(self) -> None:
         self._calls: dict[tuple[object, ...], int] = {}
         self._sent: list[list[bytes]] = []  # as bytes, so that it cannot change behind our back
+        self._number = 0
 
     def pack(self, heartbeat: Heartbeat, states: Sequence[RankState] | None) -> None:
         """Adds the ranks to a heartbeat, or with None makes it a pulse."""
@@ -66,7 +68,8 @@ class Encoder:
             base = before[at] if at < len(before) else self._sent[at - 1] if at else _NOTHING
             pairs = zip(_NAMES, fields, base, strict=True)
             ranks.append({name: msgspec.Raw(new) for name, new, old in pairs if new != old})
-        return encode({"ranks": ranks, "calls": calls, "anew": anew})
+        self._number += 1
+        return encode({"number": self._number, "ranks": ranks, "calls": calls, "anew": anew})
 
     def _fields(self, state: RankState, calls: list[bytes]) -> list[bytes]:
         brief = replace(
@@ -92,39 +95,42 @@ class Decoder:
     def __init__(self) -> None:
         self._calls: list[Operation] = []
         self._states: list[RankState] = []
+        self._number = 0
 
     def decode(self, data: bytes) -> list[RankState]:
-        """Returns the host's ranks, or raises ValueError or codec.MALFORMED."""
+        """Returns the host's ranks. After ValueError or codec.MALFORMED, it is as it was."""
         changes = _decode_changes(data)
-        if changes.anew:
-            self._calls, self._states = [], []
-        if len(self._calls) > MOST_CALLS:
+        if changes.number != self._number + 1:
+            raise ValueError(f"message {changes.number} is out of order after {self._number}")
+        calls, before = ([], []) if changes.anew else (self._calls, self._states)
+        if len(calls) > MOST_CALLS:
             raise ValueError(f"a stream may remember {MOST_CALLS:,} calls at most")
-        self._calls += map(_decode_call, changes.calls)
-        before, states = self._states, list[RankState]()
+        if changes.calls:
+            calls = [*calls, *map(_decode_call, changes.calls)]
+        states: list[RankState] = []
         changed: Any
         for at, changed in enumerate(changes.ranks):
             if "pending" in changed:
-                changed["pending"] = self._operations(changed["pending"])
+                changed["pending"] = _operations(changed["pending"], calls)
             if "recent" in changed:
-                changed["recent"] = self._operations(changed["recent"])
+                changed["recent"] = _operations(changed["recent"], calls)
             if "communicators" in changed:
                 changed["communicators"] = tuple(map(decode_communicator, changed["communicators"]))
             base = before[at] if at < len(before) else states[-1] if at else _NO_RANK
             states.append(replace(base, **changed))
-        self._states = states
+        self._number, self._calls, self._states = changes.number, calls, states
         return states
 
-    def _operations(self, rows: list[_Row]) -> tuple[Operation, ...]:
-        calls = self._calls
-        operations = [
-            replace(
-                calls[call], index=index, comm=comm, seq=seq, peer=peer, tag=tag,
-                awaited_by=awaited_by, age=age, duration=duration,
-            )
-            for call, index, comm, seq, peer, tag, awaited_by, age, duration in rows
-        ]  # fmt: skip
-        return tuple(operations)
+
+def _operations(rows: list[_Row], calls: list[Operation]) -> tuple[Operation, ...]:
+    operations = [
+        replace(
+            calls[call], index=index, comm=comm, seq=seq, peer=peer, tag=tag,
+            awaited_by=awaited_by, age=age, duration=duration,
+        )
+        for call, index, comm, seq, peer, tag, awaited_by, age, duration in rows
+    ]  # fmt: skip
+    return tuple(operations)
 
 
 _NO_RANK = RankState("", -1, 0, "", 0)

@@ -5,10 +5,10 @@ import struct
 import time
 from functools import cache
 from pathlib import Path
+from random import Random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from hangwatch.agent.flightlog.reader import FlightLog
 from hangwatch.agent.rank import RankAgent
@@ -21,9 +21,8 @@ from hangwatch.probe.flightlog.writer import FlightLog as Writer
 from hangwatch.rpc.changes import Decoder, Encoder
 
 COMM = 7
+TRIALS = 80
 EDGES = [-(2**63), -1, 0, 1, 2, 255, layout.SITES + 1, layout.STRINGS_SIZE - 5, 2**31, 2**63 - 1]
-WORDS = st.sampled_from(EDGES) | st.integers(-(2**63), 2**63 - 1) | st.integers(0, 400)
-DAMAGE = WORDS.map(struct.Struct("q").pack) | st.binary(min_size=1, max_size=64)
 
 
 @pytest.fixture(scope="module")
@@ -65,22 +64,40 @@ def fill(log):
     return bytes(log.memory), sorted({*used, *notes, *records})
 
 
-@settings(max_examples=250)
-@given(data=st.data(), in_full=st.booleans())
-def test_a_damaged_log_still_gives_a_heartbeat_that_can_be_diagnosed(log, data, in_full):
+def any_damage(random):
+    words = random.choice(EDGES), random.randrange(-(2**63), 2**63), random.randrange(400)
+    noise = random.randbytes(random.randint(1, 64))
+    return random.choice([*map(struct.Struct("q").pack, words), noise])
+
+
+def states_around_damage(log, random):
+    """Returns what the agent says of the sound log, and then of the damaged one."""
     original, places = fill(log)
     log.memory[:] = original
     agent = RankAgent(os.getpid(), "node", FlightLog(Path(log.path)))
     try:
-        agent.state()
-        for place, damage in data.draw(st.lists(st.tuples(st.sampled_from(places), DAMAGE))):
+        sound = agent.state()
+        for place in random.sample(places, random.choice([1, 4, 16, 32])):
+            damage = any_damage(random)
             log.memory[place : place + len(damage)] = damage
         agent.facts()
-        (state,) = Decoder().decode(Encoder().encode([agent.state(in_full=in_full)]))
+        return sound, agent.state(in_full=random.random() < 0.5)
     finally:
         agent.death.close()
-    # The coordinator refuses any other, and the whole host's heartbeat with it.
-    assert 0 <= state.rank < max(state.size, 1) <= MAX_RANKS
-    state.quiet_for += 3600
-    verdict = suspect(Evidence(max(state.size, 1), {state.rank: state}))
-    assert verdict is None or verdict.summary
+
+
+def test_a_damaged_log_still_gives_a_heartbeat_that_can_be_diagnosed(log):
+    encoder, decoder, noticed = Encoder(), Decoder(), 0
+    for seed in range(TRIALS):
+        sound, sent = states_around_damage(log, Random(seed))
+        assert [each.name for each in sound.pending] == ["Irecv", "Wait"]
+        noticed += [each.name for each in sent.pending] != ["Irecv", "Wait"]
+        (state,) = decoder.decode(encoder.encode([sent]))
+        assert state == sent, seed
+        # The coordinator refuses any other, and the whole host's heartbeat with it.
+        size = max(state.size, 1)
+        assert state.host == "node" and 0 <= state.rank < size <= MAX_RANKS, seed
+        assert state.life != "gone", seed
+        verdict = suspect(Evidence(size, {state.rank: replace(state, quiet_for=3600.0)}))
+        assert verdict is None or all(0 <= each.rank < size for each in verdict.culprits), seed
+    assert 0 < noticed < TRIALS
