@@ -21,7 +21,7 @@ from hangwatch.bundle.folder import PLAN, RunFolder, folders_below
 from hangwatch.bundle.read import read_bundle
 from hangwatch.model.verdict import Verdict
 from hangwatch.rpc import watch_pb2 as pb
-from hangwatch.rpc.channel import CLIENT_OPTIONS, COMPRESSION, SECRET_KEY
+from hangwatch.rpc.channel import CLIENT_OPTIONS, COMPRESSION, metadata
 from hangwatch.rpc.secret import read_secret
 from hangwatch.rpc.watch_pb2_grpc import CoordinatorStub
 from tests.harness import Job, Jobs, wait_until
@@ -62,7 +62,7 @@ async def _serve(host: FleetHost, address: str, secret: str, turn: asyncio.Semap
             with suppress(*_BROKEN):
                 async with turn:
                     stream = stub.Watch(
-                        metadata=((SECRET_KEY, secret),),
+                        metadata=metadata(secret),
                         wait_for_ready=True,
                         compression=COMPRESSION,
                     )

@@ -13,7 +13,7 @@ from typing import Iterator
 from hangwatch.durations import parse_duration
 
 __all__ = ["section", "step"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The probe is loaded under a name of its own, since the job's Python need not have hangwatch.
 _PROBE_MARKS = "_hangwatch_probe.marks"

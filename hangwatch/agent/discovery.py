@@ -6,6 +6,7 @@ from itertools import combinations
 from pathlib import Path
 
 from hangwatch.agent.flightlog.reader import FlightLog
+from hangwatch.agent.flightlog.version import other_version
 from hangwatch.agent.rank import RankAgent
 from hangwatch.agent.system import proc
 from hangwatch.agent.system.blockers import blocker_of
@@ -36,6 +37,7 @@ class Discovery:
         self._strangers: set[int] = set()
         self._latecomers: dict[Process, float] = {}  # and when each was last seen to be one
         self._scanned = self._sought = 0.0
+        self.other_probe = ""  # the version of a probe that is not ours, and whose log is not read
 
     def ranks(self, now: float) -> list[RankAgent]:
         """Looks for new ranks, and returns one agent for each seat."""
@@ -89,6 +91,7 @@ class Discovery:
                 stem = name.removesuffix(layout.LOG_SUFFIX)
                 if stem != name and stem not in self._logged:
                     with suppress(OSError, ValueError):
+                        self.other_probe = self.other_probe or other_version(self._folder / name)
                         self._add(stem, FlightLog(self._folder / name))
 
     def _add(self, name: str, log: FlightLog) -> None:

@@ -158,10 +158,12 @@ class HostAgent:
         self._start_samples()
 
     def _complain(self, unreached_for: float) -> None:
-        if not self.stream.refusal and unreached_for <= _UNREACHED_S:
+        if not (self.stream.mismatch or self.stream.refusal) and unreached_for <= _UNREACHED_S:
             return
         where = ", ".join(map(str, self._target.addresses))
-        if self.stream.refusal:
+        if self.stream.mismatch:
+            trouble = self.stream.mismatch
+        elif self.stream.refusal:
             trouble = f"{where} refused {self._host}: {self.stream.refusal}"
         else:
             trouble = (
@@ -307,6 +309,7 @@ class HostAgent:
 
     def _send(self, heartbeat: pb.Heartbeat, states: list[RankState] | None) -> None:
         now = time.monotonic()
+        heartbeat.other_probe = self._discovery.other_probe if self._discovery else ""
         if self._timer.send(partial(self.stream.send, heartbeat), states, now) and self._discovery:
             self._discovery.forget_predecessors(now)
 

@@ -1,25 +1,29 @@
-"""The agents' one stream to the coordinator, which is dialled again whenever it breaks."""
+"""The agents' one stream to the coordinator, which is dialled again whenever it breaks.
 
-import queue
+It runs on an event loop in a thread of its own. A thread that waits in gRPC's blocking API wakes
+ten times a second, which would be a quarter of an idle agent's CPU.
+"""
+
+import asyncio
 import threading
-import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import grpc
 
+from hangwatch import __version__, versions
 from hangwatch.model.rank import RankState
 from hangwatch.rpc import watch_pb2 as pb
 from hangwatch.rpc.address import Address, first_to_answer
 from hangwatch.rpc.changes import Encoder
-from hangwatch.rpc.channel import COMPRESSION, Connection
+from hangwatch.rpc.channel import COMPRESSION, VERSION_KEY, Connection
 
 _REDIAL_S = 0.1, 2.0  # at first, and at the longest
 _REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
 
-# A thread that waits in gRPC wakes ten times a second, in case it is the one that handles signals.
-# That would be a quarter of the agent's CPU, and there is no option for it.
-grpc._common.MAXIMUM_WAIT_TIMEOUT = 60  # type: ignore[attr-defined]
+_Outbox = asyncio.Queue[pb.Heartbeat]
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,12 @@ class Stream:
         self, target: Target, hello: pb.Heartbeat, obey: Callable[[pb.Command], None]
     ) -> None:
         self._target, self._hello, self._obey = target, hello, obey
-        self._link: tuple[queue.SimpleQueue[pb.Heartbeat | None], Encoder] | None = None
+        self._link: tuple[_Outbox, Encoder] | None = None
         self.refusal = ""
-        threading.Thread(target=self._keep_dialling, daemon=True).start()
+        self.mismatch = ""  # what to say of a coordinator of another version
+        self._loop = asyncio.new_event_loop()
+        run = self._loop.run_until_complete
+        threading.Thread(target=run, args=(self._keep_dialling(),), daemon=True).start()
 
     @property
     def is_up(self) -> bool:
@@ -52,10 +59,10 @@ class Stream:
         outbox, encoder = link
         if is_sent := bool(outbox.qsize() < 2 or heartbeat.answers):
             encoder.pack(heartbeat, states)
-            outbox.put(heartbeat)
+            self._loop.call_soon_threadsafe(outbox.put_nowait, heartbeat)
         return is_sent
 
-    def _keep_dialling(self) -> None:
+    async def _keep_dialling(self) -> None:
         addresses = list(self._target.addresses)
         if len(addresses) > 1:  # one such as docker0's is on every host, and here it means this one
             addresses = [each for each in addresses if not each.is_this_host()] or addresses
@@ -63,32 +70,51 @@ class Stream:
         pause = _REDIAL_S[0]
         while True:
             # Names are resolved each time: a launcher pod that is replaced has another address.
+            # That blocks the loop, which has nothing else to do between two streams.
             found = first_to_answer(each for each in addresses if each not in strangers)
             if found is None:
                 strangers.clear()
-            elif self._stream(*found):
+            elif await self._stream(*found):
                 pause = _REDIAL_S[0]
             elif len(strangers) + 1 < len(addresses):
                 strangers.add(found[0])
-            time.sleep(pause)
+            await asyncio.sleep(pause)
             pause = min(1.3 * pause, _REDIAL_S[1])
 
-    def _stream(self, named: Address, number: Address) -> bool:
+    async def _stream(self, named: Address, number: Address) -> bool:
         """Runs one stream until it breaks, and tells whether the coordinator had accepted it."""
-        connection = Connection(
-            str(number), self._target.secret, self._target.authority, named.host
-        )
-        outbox: queue.SimpleQueue[pb.Heartbeat | None] = queue.SimpleQueue()
-        outbox.put(self._hello)
-        with connection.channel:
+        target = self._target
+        connection = Connection(str(number), target.secret, target.authority, named.host, grpc.aio)
+        outbox = _Outbox()
+        outbox.put_nowait(self._hello)
+        async with connection.channel:
+            call = connection.stub.Watch(metadata=connection.metadata, compression=COMPRESSION)
+            writing = asyncio.create_task(_write(outbox, call))
             try:
-                for command in connection.stub.Watch(
-                    iter(outbox.get, None), metadata=connection.metadata, compression=COMPRESSION
-                ):
-                    self._link, self.refusal = self._link or (outbox, Encoder()), ""
-                    self._obey(command)
-            except grpc.RpcError as error:
+                await self._read(call, outbox)
+            except grpc.aio.AioRpcError as error:
                 self.refusal = (error.details() or "") if error.code() in _REFUSALS else ""
+                if version := dict(tuple(error.trailing_metadata() or ())).get(VERSION_KEY):
+                    self._note_mismatch(str(version))
             accepted, self._link = self.is_up, None
-            outbox.put(None)
+            writing.cancel()
         return accepted
+
+    async def _read(self, call: Any, outbox: _Outbox) -> None:
+        async for command in call:
+            if self._link is None:
+                if command.welcome.version != __version__:
+                    self._note_mismatch(command.welcome.version or versions.UNSTATED)
+                    return
+                self._link, self.refusal, self.mismatch = (outbox, Encoder()), "", ""
+            self._obey(command)
+
+    def _note_mismatch(self, version: str) -> None:
+        reason = versions.mismatch("the coordinator", version, f"the agent on {self._hello.host}")
+        self.mismatch = versions.unwatched(reason)
+
+
+async def _write(outbox: _Outbox, call: Any) -> None:
+    with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):  # the reader is told why
+        while True:
+            await call.write(await outbox.get())

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from hangwatch import __version__, versions
 from hangwatch.bundle.files import FULL, write_whole
 from hangwatch.deadline import Deadline
 from hangwatch.errors import UserError
@@ -27,6 +28,13 @@ class Unwritable(UserError):
         self.reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         self.is_full = error.errno in FULL
         super().__init__(f"cannot write to {out} ({self.reason}); choose another folder with --out")
+
+
+class _Stamp(msgspec.Struct):
+    """What the plan of every version has."""
+
+    run: dict[str, object]
+    version: str = versions.UNSTATED
 
 
 class RunFolder:
@@ -62,11 +70,18 @@ class RunFolder:
 
     def write_plan(self, plan: Plan) -> None:
         # Its paths and its hook need not be UTF-8, which msgspec's own JSON insists on.
-        write_whole(self.path / PLAN, json.dumps(msgspec.to_builtins(plan)).encode())
+        fields = msgspec.to_builtins(plan) | {"version": __version__}
+        write_whole(self.path / PLAN, json.dumps(fields).encode())
 
     def read_plan(self) -> Plan:
+        """Returns the plan of a live run, which only the version that began it may act on."""
         try:
-            return msgspec.convert(json.loads(self._read(PLAN)), Plan)
+            fields = json.loads(self._read(PLAN))
+            version = msgspec.convert(fields, _Stamp).version
+            if version != __version__:
+                run = f"the run in {self.path}"
+                raise versions.OtherVersion(versions.mismatch(run, version, "this command"))
+            return msgspec.convert(fields, Plan)
         except (OSError, ValueError, RecursionError, msgspec.DecodeError):
             raise UserError(
                 f"no job is running in {self.path}; `hangwatch report` reads a finished one"

@@ -16,6 +16,7 @@ from hangwatch.rpc.secret import read_secret
 
 _STATUS_S = 15.0
 _SNAPSHOT_S = 90.0  # two rounds of stacks for each job, perhaps after a verdict's own
+_EXPLAINED = (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.FAILED_PRECONDITION)
 
 
 def live_runs(path: Path) -> list[RunFolder]:
@@ -51,6 +52,8 @@ def _call(folder: RunFolder, method: str, request: object, seconds: float) -> An
             request, metadata=connection.metadata, timeout=seconds
         )
     except grpc.RpcError as error:
+        if error.code() in _EXPLAINED:
+            raise UserError(f"the run in {folder.path} cannot answer: {error.details()}") from None
         raise UserError(
             f"the run in {folder.path} does not answer ({error.code().name.lower()}); ask on the "
             "host where `hangwatch run` is, or use `hangwatch report` if it has ended"

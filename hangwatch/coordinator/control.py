@@ -17,6 +17,7 @@ KILL = "kill"  # end the job, as --kill-after asked
 SWEEP = "sweep"  # a signal has not ended a job that was known to hang: end what is left of it
 JUDGED = "judged"  # with --restart: the verdicts are saved; followed by the ranks' signal, if any
 CLEARED = "cleared"  # the answer to AGAIN; followed by what rules out a restart, if anything
+UNWATCHED = "unwatched"  # a part of the job is of another version, so nothing is restarted
 
 # From the host's agent.
 RANK = "rank"  # followed by its pid, and when it last handled a request to end, or 0

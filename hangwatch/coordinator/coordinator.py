@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from hangwatch import versions
 from hangwatch.bundle.baseline import read_baseline
 from hangwatch.bundle.folder import RunFolder
 from hangwatch.coordinator import control, strays
@@ -66,6 +67,15 @@ class Coordinator:
         self._ticked = self._summarised = time.monotonic()
         self._ending = self._has_finished = False
         self.farewell = pb.Command(leave=pb.Leave())
+        self.unwatched = ""  # why the job is not watched
+
+    def stop_watching(self, reason: str) -> None:
+        """Leaves the job alone from here on. To judge a part of it would blame the rest."""
+        if not self.unwatched:
+            self.unwatched = reason
+            self.watchers.clear()
+            self._summary.fall_silent(versions.unwatched(reason))
+            self._tell(control.UNWATCHED)
 
     def _describe_run(self) -> Run:
         self._summary.announce(
@@ -116,7 +126,7 @@ class Coordinator:
 
     def _meet_jobs(self) -> None:
         for job in self.jobs.all:
-            if job not in self.watchers:
+            if job not in self.watchers and not self.unwatched:
                 collector = EvidenceCollector(job, self.hosts, self.plan)
                 policy, log = self.plan.policy, self.incident_log
                 state = State(
@@ -166,6 +176,8 @@ class Coordinator:
         return any(map(self._matters, others))
 
     def _kill(self, watcher: Watcher) -> None:
+        if self.unwatched:  # since this watcher began its look
+            return
         if watcher.job.restarted:  # its name now means the launcher's next processes
             return
         if self.plan.policy.kill == "ranks" or self._has_company(watcher.job):
@@ -250,7 +262,8 @@ class Coordinator:
         count = sum(incident.verdict is not None for incident in self.incident_log.incidents)
         incidents = f"{count} incident{'s' * (count > 1)}" if count else "no incident"
         line = run_line(self._describe_run(), is_over=True)
-        say(f"{line}; {incidents}: {self.plan.folder_name}")
+        if not self.unwatched:
+            say(f"{line}; {incidents}: {self.plan.folder_name}")
         await asyncio.to_thread(self.incident_log.flush)
 
 

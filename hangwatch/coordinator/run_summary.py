@@ -30,7 +30,7 @@ class RunSummary:
         self._first_seen: float | None = None
         self._said = ""
         self._announced_size = 0
-        self._probes_checked = False
+        self._probes_checked = self._is_silent = False
 
     @property
     def seconds(self) -> float:
@@ -61,9 +61,14 @@ class RunSummary:
             loners += job.size == 1 and job.has_progressed
         return run, loners
 
+    def fall_silent(self, warning: str) -> None:
+        """Gives one last warning, which the summary keeps."""
+        self._warnings[warning], self._is_silent = None, True
+        say(warning)
+
     def announce(self, jobs: list[Job], now: float, at_once: bool = False) -> None:
         job = max((w for w in jobs if w.states), key=lambda w: w.size, default=None)
-        if job is None:
+        if job is None or self._is_silent:
             return
         self._first_seen = self._first_seen or now
         waited = float("inf") if at_once else now - self._first_seen

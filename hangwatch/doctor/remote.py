@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 
 import msgspec
 
+from hangwatch import __version__, versions
 from hangwatch.doctor import arrival, callback
 from hangwatch.doctor.check import Check
 from hangwatch.doctor.local import host_checks
@@ -20,6 +21,7 @@ from hangwatch.launch.start import CannotStart
 # A check is one short line, since launchers interleave and prefix their ranks' output.
 _MARK = "hangwatch-doctor"
 _LINE = re.compile(rf"{_MARK} (\S+) (\{{.*\}})")
+_INSTALLED = re.compile(r"hangwatch (\S+) on Python ")
 _PROGRAM = re.compile(r"(.*/)?python[\d.]*|.*\.py")
 _TORCHRUN = ("torchrun", "torch.distributed.run")
 
@@ -64,7 +66,7 @@ def launcher_checks(launcher: Sequence[str]) -> dict[str, list[Check]]:
     found: dict[str, dict[str, Check]] = {}
     for host, text in _LINE.findall(done.stdout):
         with suppress(msgspec.DecodeError):
-            check = msgspec.json.decode(text, type=Check)
+            check = _of_our_version(msgspec.json.decode(text, type=Check))
             checks = found.setdefault(host, {})
             if check.subject not in checks or check.level != "ok":  # a host has many ranks
                 checks[check.subject] = check
@@ -73,6 +75,16 @@ def launcher_checks(launcher: Sequence[str]) -> dict[str, list[Check]]:
         text = f"it exited with status {done.returncode}, and {len(found)} hosts answered"
         by_host[launcher[0]] = [Check("FAIL", "launcher", f"{text}; try it with `hostname` first")]
     return by_host
+
+
+def _of_our_version(check: Check) -> Check:
+    """Fails a host's sound installation if it is of another version."""
+    found = _INSTALLED.match(check.text)
+    if found and found[1] != __version__:
+        return Check(
+            "FAIL", check.subject, versions.mismatch("its own", found[1], "the launcher's")
+        )
+    return check
 
 
 def _script(invitation: str) -> str:

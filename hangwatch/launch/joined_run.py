@@ -42,6 +42,8 @@ class StandIn:
         """Stays for as long as a restart may be ordered, which even a node that did well obeys."""
         exited = reached = time.monotonic()
         while self._may_restart and self._leader_restarts is not False:
+            if self._agent.stream.mismatch:
+                break
             now = time.monotonic()
             if self._agent.stream.is_up:
                 reached = now

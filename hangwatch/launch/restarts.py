@@ -45,6 +45,8 @@ class Leader:
         if word == control.JUDGED and self._decision is None:
             self._supervisor.tell(control.AGAIN if self._decide(rest).restart else control.LAST)
             self._supervisor.wait_longer(control.CLEAR_S)
+        elif word == control.UNWATCHED:
+            self._decision = Decision(False, "the job was not watched")
         elif word == control.CLEARED:
             self._obstacle = rest
         elif word == control.WAITING:

@@ -4,9 +4,11 @@ from typing import Any
 
 import grpc
 
+from hangwatch import __version__
 from hangwatch.rpc.watch_pb2_grpc import CoordinatorStub
 
 SECRET_KEY = "hangwatch-secret"
+VERSION_KEY = "hangwatch-version"
 # A host's stacks: a few hundred threads on each of a few dozen ranks stay well below this.
 # A host's ranks repeat each other, and gRPC keeps 64 kB for each stream whose messages are large.
 COMPRESSION = grpc.Compression.Deflate
@@ -25,14 +27,24 @@ CLIENT_OPTIONS = [
 ]
 
 
+def metadata(secret: str) -> tuple[tuple[str, str], ...]:
+    """Returns what every call has to carry."""
+    return (SECRET_KEY, secret), (VERSION_KEY, __version__)
+
+
 class Connection:
-    def __init__(self, address: str, secret: str, authority: bytes = b"", name: str = "") -> None:
-        """Opens a channel; with an `authority`, over TLS and only to a server called `name`."""
+    def __init__(
+        self, address: str, secret: str, authority: bytes = b"", name: str = "", api: Any = grpc
+    ) -> None:
+        """Opens a channel; with an `authority`, over TLS and only to a server called `name`.
+
+        `api` is `grpc` or `grpc.aio`.
+        """
         if authority:
             options = [*CLIENT_OPTIONS, ("grpc.ssl_target_name_override", name)]
             credentials = grpc.ssl_channel_credentials(authority)
-            self.channel = grpc.secure_channel(address, credentials, options)
+            self.channel = api.secure_channel(address, credentials, options)
         else:
-            self.channel = grpc.insecure_channel(address, CLIENT_OPTIONS)
+            self.channel = api.insecure_channel(address, CLIENT_OPTIONS)
         self.stub: Any = CoordinatorStub(self.channel)  # type: ignore[no-untyped-call]
-        self.metadata = ((SECRET_KEY, secret),)
+        self.metadata = metadata(secret)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 
+from hangwatch import __version__
 from hangwatch.coordinator.job import Job
 from hangwatch.coordinator.jobs import Jobs
 from hangwatch.model.cadence import PULSE_S, SLOWEST_BEAT_S, STEADY_LOOK_S
@@ -96,6 +97,7 @@ class Hosts:
     def _welcome(self) -> pb.Command:
         welcome = pb.Welcome(run_id=self.run_id, seconds_between_heartbeats=self.interval)
         welcome.attempt, welcome.restarts = self.attempt, self.restarts
+        welcome.version = __version__
         return pb.Command(welcome=welcome)
 
     def disconnect(self, hello: pb.Heartbeat, commands: Commands) -> None:

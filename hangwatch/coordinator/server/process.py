@@ -30,6 +30,7 @@ from hangwatch.rpc.channel import MAX_HEARTBEAT_BYTES
 from hangwatch.rpc.secret import read_file, read_secret
 from hangwatch.rpc.watch_pb2_grpc import add_CoordinatorServicer_to_server
 from hangwatch.terminal import never_wait, printable, say
+from hangwatch.versions import OtherVersion, unwatched
 
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_HEARTBEAT_BYTES),
@@ -97,7 +98,15 @@ async def serve(folder: RunFolder, destinations: Destinations, supervised: bool)
         if line == control.KILL:  # each `hangwatch run` that has joined has a launcher to end too
             coordinator.hosts.broadcast(pb.Command(end=pb.End()))
 
-    plan = folder.read_plan()
+    try:
+        plan = folder.read_plan()
+    except OtherVersion as error:
+        if not supervised:
+            raise
+        # hangwatch was upgraded under a live run, whose supervisor tries again after a failure.
+        say(unwatched(str(error)))
+        tell(control.UNWATCHED)
+        return
     coordinator = Coordinator(plan, folder, tell, destinations)
     logging.basicConfig(handlers=[coordinator.errors])
     server = await start_server(coordinator, read_secret(folder.secret))
@@ -135,6 +144,8 @@ async def serve(folder: RunFolder, destinations: Destinations, supervised: bool)
 
 async def _restarts(coordinator: Coordinator, lines: "asyncio.Queue[str]") -> bool:
     """Asks `hangwatch run` whether it restarts, and tells whether the hosts are clear for that."""
+    if coordinator.unwatched:
+        return False
     control.tell_supervisor(f"{control.JUDGED} {coordinator.ranks_signal()}")
     if await lines.get() != control.AGAIN:
         return False
@@ -142,7 +153,7 @@ async def _restarts(coordinator: Coordinator, lines: "asyncio.Queue[str]") -> bo
     if not coordinator.plan.is_local:  # it has seen to its own host
         obstacle = await clear_hosts(coordinator.hosts, is_called_off=lambda: not lines.empty())
     control.tell_supervisor(f"{control.CLEARED} {printable(obstacle)}")
-    return not obstacle
+    return not (obstacle or coordinator.unwatched)
 
 
 async def _await_agents(coordinator: Coordinator, has_failed: bool) -> None:
@@ -150,7 +161,7 @@ async def _await_agents(coordinator: Coordinator, has_failed: bool) -> None:
 
     async def until(condition: Callable[[], object], seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while not condition() and time.monotonic() < deadline:
+        while not (condition() or coordinator.unwatched) and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
 
     def has_all_ranks() -> bool:
@@ -188,7 +199,7 @@ async def _watch(
             now = time.monotonic()
             if coordinator.jobs.all:
                 awaits_job, hint_at = False, math.inf
-            elif supervised and now >= hint_at:
+            elif supervised and now >= hint_at and not coordinator.unwatched:
                 hint_at = math.inf
                 say(_NO_RANKS_HINT)
             expected = supervised or awaits_job or coordinator.hosts.has_joined_runs

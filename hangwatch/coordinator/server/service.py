@@ -8,10 +8,11 @@ from typing import Any
 
 import grpc
 
+from hangwatch import __version__, versions
 from hangwatch.coordinator.coordinator import Coordinator
 from hangwatch.rpc import codec
 from hangwatch.rpc import watch_pb2 as pb
-from hangwatch.rpc.channel import SECRET_KEY
+from hangwatch.rpc.channel import SECRET_KEY, VERSION_KEY
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -21,12 +22,16 @@ class Service:
         self._coordinator, self._secret = coordinator, secret.encode()
 
     async def _admit(self, context: Context) -> None:
-        given = next(
-            (v for key, v in context.invocation_metadata() or () if key == SECRET_KEY), None
-        )
-        if not isinstance(given, str) or not hmac.compare_digest(given.encode(), self._secret):
+        if not hmac.compare_digest(_given(context, SECRET_KEY).encode(), self._secret):
             problem = "the secret is missing or wrong; give both sides the same --secret-file"
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, problem)
+
+    async def _admit_question(self, context: Context) -> None:
+        await self._admit(context)
+        if reason := _mismatch(context, "this command"):
+            await _refuse_version(context, reason)
+        if reason := self._coordinator.unwatched:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, reason)
 
     async def _check_job(self, heartbeat: pb.Heartbeat, context: Context) -> None:
         run = self._coordinator.plan.run
@@ -54,6 +59,9 @@ class Service:
             await context.abort(
                 grpc.StatusCode.PERMISSION_DENIED, "this coordinator has another run"
             )
+        if reason := _mismatch(context, f"the agent on {hello.host}"):
+            self._coordinator.stop_watching(reason)
+            await _refuse_version(context, versions.unwatched(reason))
         commands = hosts.connect(hello)
 
         async def receive() -> None:
@@ -62,6 +70,7 @@ class Service:
                 # A sidecar speaks of the attempt before until it has read its welcome.
                 if heartbeat.run_id == hosts.run_id:
                     hosts.receive(hello, heartbeat, commands)
+                    self._check_probe(hello.host, heartbeat.other_probe)
                 elif heartbeat.changes:  # which the next will build on all the same
                     commands.decoder.decode(heartbeat.changes)
                 del heartbeat  # or each of thousands of streams keeps its last
@@ -78,8 +87,13 @@ class Service:
                 task.cancel()
             hosts.disconnect(hello, commands)
 
+    def _check_probe(self, host: str, other_version: str) -> None:
+        if other_version:
+            probe = f"the probe in the job's Python on {host}"
+            self._coordinator.stop_watching(versions.mismatch(probe, other_version, "its agent"))
+
     async def Status(self, _request: pb.StatusRequest, context: Context) -> pb.StatusReply:
-        await self._admit(context)
+        await self._admit_question(context)
         watchers = self._coordinator.watchers.values()
         return pb.StatusReply(
             summary=codec.encode(self._coordinator.incident_log.summary()),
@@ -87,8 +101,22 @@ class Service:
         )
 
     async def Snapshot(self, _request: pb.SnapshotRequest, context: Context) -> pb.SnapshotReply:
-        await self._admit(context)
+        await self._admit_question(context)
         return pb.SnapshotReply(bundles=await self._coordinator.snapshot())
+
+
+def _given(context: Context, key: str) -> str:
+    return next((str(v) for name, v in context.invocation_metadata() or () if name == key), "")
+
+
+def _mismatch(context: Context, caller: str) -> str:
+    version = _given(context, VERSION_KEY) or versions.UNSTATED
+    return "" if version == __version__ else versions.mismatch(caller, version, "the coordinator")
+
+
+async def _refuse_version(context: Context, reason: str) -> None:
+    trailer = ((VERSION_KEY, __version__),)
+    await context.abort(grpc.StatusCode.PERMISSION_DENIED, reason, trailer)
 
 
 async def _send(commands: "asyncio.Queue[pb.Command]", context: Context) -> None:

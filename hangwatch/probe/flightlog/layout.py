@@ -1,11 +1,11 @@
 """Where things are in a flight log. The probe writes the file and the agent reads it.
 
 Positions count 64-bit words unless their name says bytes. Times are CLOCK_MONOTONIC nanoseconds.
-The probe and the agent always come from one installation, so the layout may change freely.
+An agent reads only the logs of its own version, so the layout may change freely.
 After a change, `python write_headers.py` gives C the same numbers.
 """
 
-MAGIC = 0x68616E6777617401
+MAGIC = 0x68616E6777000200  # "hangw", then a byte for each number of hangwatch's version
 
 # The header.
 AT_MAGIC = 0
