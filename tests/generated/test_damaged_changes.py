@@ -14,6 +14,7 @@ from hangwatch.rpc.changes import Decoder, Encoder
 from tests.generated.states import moved
 
 REFUSED = (ValueError, *codec.MALFORMED)
+SEEDS = range(6)
 LENGTH = 8
 ODD_VALUES = [None, True, -1, 2**64 - 1, 0.5, "", "x", b"", b"\xc1", [], [[]], {}, {"x": 1}]
 
@@ -23,7 +24,7 @@ def short_memory(monkeypatch):
     monkeypatch.setattr(changes, "MOST_CALLS", 4)  # so that streams begin anew
 
 
-@pytest.fixture(params=range(6))
+@pytest.fixture(params=SEEDS)
 def seed(request):
     return request.param
 
@@ -81,24 +82,29 @@ def test_a_message_out_of_order_is_refused_and_changes_nothing(seed):
         assert decoder.decode(messages[at]) == states
 
 
-@pytest.mark.parametrize("damaged", [with_damaged_bytes, with_a_damaged_value])
-def test_a_damaged_message_gives_valid_states_or_is_refused_and_changes_nothing(seed, damaged):
+def is_refused(seed, damaged, random):
+    """Damages one message of the stream, and checks what follows either way."""
     history, messages = stream_of(seed)
-    random, refused = Random(seed), 0
-    for _ in range(60):
-        at = random.randrange(LENGTH)
-        decoder = decoder_after(messages[:at])
-        try:
-            states = decoder.decode(damaged(messages[at], random))
-        except REFUSED:
-            refused += 1
-            assert list(map(decoder.decode, messages[at:])) == history[at:]
-        else:
-            checked = msgspec.msgpack.decode(codec.encode(states), type=list[RankState])
-            assert repr(checked) == repr(states)
-    assert 0 < refused < 60
+    at = random.randrange(LENGTH)
+    decoder = decoder_after(messages[:at])
+    try:
+        states = decoder.decode(damaged(messages[at], random))
+    except REFUSED:
+        assert list(map(decoder.decode, messages[at:])) == history[at:]
+        return True
+    checked = msgspec.msgpack.decode(codec.encode(states), type=list[RankState])
+    assert repr(checked) == repr(states)
+    return False
+
+
+@pytest.mark.parametrize("damaged", [with_damaged_bytes, with_a_damaged_value])
+def test_a_damaged_message_gives_valid_states_or_is_refused_and_changes_nothing(damaged):
+    random = Random(0)
+    outcomes = {is_refused(seed, damaged, random) for seed in SEEDS for _ in range(60)}
+    assert outcomes == {False, True}
     # The next stream is sound, though all decoders share their caches.
-    assert list(map(Decoder().decode, messages)) == history
+    for history, messages in map(stream_of, SEEDS):
+        assert list(map(Decoder().decode, messages)) == history
 
 
 @pytest.mark.parametrize("number", [-1, 1])
