@@ -7,6 +7,7 @@ HOROVOD_TESTS to the folder `test` of its repository at v0.28.1.
 import json
 import os
 import subprocess
+import sys
 import tarfile
 from collections import Counter
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ _ENV = {"PYTHONPATH": str(_DOWNLOADS / "packages")}
 
 
 def _pip(*arguments: object) -> None:
-    command = python_in("torch"), "-m", "pip", "--quiet", *map(str, arguments)
+    command = sys.executable, "-m", "pip", "--quiet", *map(str, arguments)
     subprocess.run(command, check=True)
 
 

@@ -25,6 +25,8 @@ PATIENCE_S = 240  # only so that a broken test ends; no test is about speed
 
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 ENVIRONMENTS = Path(os.environ.get("TEST_ENVIRONMENTS") or _CACHE / "hangwatch-tests")
+# The oldest that the probe supports, the first with sys.monitoring, and those since.
+PYTHONS = ["python3.8", "python3.12", "python3.13", "python3.14"]
 
 # Many images set it, and compiling would then be most of the time of every import in every job.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from hangwatch.agent.system import cgroups
-from tests.harness import blamed, hangwatch, lacking, mpirun, python_in, wait_until
+from tests.harness import PYTHONS, blamed, hangwatch, lacking, mpirun, python_in, wait_until
 from tests.postmortem.support import mpi_script, need_root, release, torchrun
 from tests.verdicts import assert_mentions, state_of
 
@@ -73,7 +73,7 @@ def test_the_mpi_rank_that_started_it_is_blamed(jobs, mpi, death):
     assert all("Allreduce" in " ".join(rank["last_operations"]) for rank in incident["ranks"])
 
 
-@pytest.mark.parametrize("environment", ["python3.8", "python3.13"])
+@pytest.mark.parametrize("environment", PYTHONS)
 @pytest.mark.parametrize("way", ["raise SystemExit(3)", "sys.exit(3)"])
 def test_system_exit_has_its_line_and_one_that_was_caught_has_none(jobs, environment, way):
     source = f"""

@@ -6,7 +6,7 @@ import pytest
 
 from hangwatch.probe.native.compiled import VARIABLE
 from tests import sanitizers
-from tests.harness import mpirun
+from tests.harness import PYTHONS, mpirun
 from tests.native.test_libraries import mixed
 from tests.probe.test_mpi4py import BEHAVIOUR
 
@@ -57,8 +57,8 @@ open(f"log{log.words[at.AT_RANK]}.json", "w").write(json.dumps([rows, counts]))
 
 @pytest.mark.parametrize(
     ("environment", "source"),
-    [("python3.8", MPI4PY), ("python3.13", MPI4PY), ("horovod", HOROVOD)],
-    ids=["3.8", "3.13", "Horovod"],
+    [*((python, MPI4PY) for python in PYTHONS), ("horovod", HOROVOD)],
+    ids=[*PYTHONS, "Horovod"],
 )
 def test_both_write_the_same_log_and_the_summary_says_which_ran(jobs, environment, source):
     command = *mpirun(2, environment), jobs.script(source + PRINTS_ITS_LOG)

@@ -6,10 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.frameworks.running import assert_unharmed, results
-from tests.harness import HANGWATCH, blamed, mpirun, program, python_in
+from tests.harness import HANGWATCH, PYTHONS, blamed, mpirun, program, python_in
 from tests.postmortem.support import need_root
-
-PYTHONS = ["python3.8", "python3.13"]
 
 
 def library(jobs, name):

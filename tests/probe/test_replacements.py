@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.frameworks.running import assert_unharmed
-from tests.harness import PATIENCE_S, ROOT, python_in
+from tests.harness import PATIENCE_S, PYTHONS, ROOT, python_in
 from tests.trainers import cases
 
 CALLABLES = ROOT / "tests/probe/programs/callables.py"
@@ -16,7 +16,7 @@ ENVIRONMENTS = {
         f"{STANDARD} mpi4py.MPI",
         "mpi4py.MPI:Comm.Barrier",
     ),
-    "python3.13": (f"{STANDARD} mpi4py.MPI", "os._exit"),
+    **dict.fromkeys(PYTHONS[1:], (f"{STANDARD} mpi4py.MPI", "os._exit")),
     "torch": ("torch torch.distributed", "torch.nn.modules.module:Module.__call__"),
     "stack": (
         "lightning pytorch_lightning transformers.trainer deepspeed torch.distributed.checkpoint",
@@ -75,7 +75,7 @@ def test_a_model_can_be_pickled_and_scripted(jobs):
     assert_unharmed(jobs, python_in("torch"), jobs.script(source))
 
 
-@pytest.mark.parametrize("environment", ["python3.8", "python3.13"])
+@pytest.mark.parametrize("environment", PYTHONS)
 def test_the_spec_of_an_adapted_module_is_like_any_other(jobs, environment):
     source = """
         import copy, importlib.machinery, importlib.util, pickle, sys

@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from tests.frameworks.running import assert_unharmed
-from tests.harness import blamed, mpirun, python_in
+from tests.harness import PYTHONS, blamed, mpirun, python_in
 from tests.verdicts import assert_mentions, state_of
 
 PRELUDE = """
@@ -47,7 +47,7 @@ def test_an_exit_hook_that_communicates_is_traced_to_the_exception(jobs):
     assert_names_the_lost_shard(incident)
 
 
-@pytest.mark.parametrize("environment", ["python3.8", "python3.13"])
+@pytest.mark.parametrize("environment", PYTHONS)
 def test_a_barrier_in_finally_is_traced_to_the_exception_in_flight(jobs, environment):
     source = """
         for epoch in range(2):
@@ -91,7 +91,7 @@ def test_a_swallowed_exception_is_told_from_those_that_skip_no_call(jobs):
     assert_mentions(incident, "train.py:22")
 
 
-@pytest.mark.parametrize("environment", ["python3.8", "python3.13"])
+@pytest.mark.parametrize("environment", PYTHONS)
 def test_a_signal_handler_that_communicates_is_named(jobs, environment):
     source = """
         def on_warning(*_):

@@ -10,13 +10,22 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import ROOT, Jobs, blamed, mpirun, program
+from tests.harness import ENVIRONMENTS, ROOT, Jobs, blamed, mpirun, program, python_in
 from tests.nccl.plugin import LOADER
 from tests.verdicts import assert_mentions, state_of
 
 
-def pip(python, *arguments):
-    subprocess.run([python, "-m", "pip", "--quiet", *map(str, arguments)], check=True)
+def pip(*arguments):
+    subprocess.run([sys.executable, "-m", "pip", "--quiet", *map(str, arguments)], check=True)
+
+
+def install(wheel, python, venv):
+    """Makes a new environment with the wheel, and returns its folder of programs."""
+    subprocess.run([python, "-m", "venv", "--without-pip", venv], check=True)
+    uv = Path(sys.executable).with_name("uv")
+    options = "--quiet", "--python", venv, "--cache-dir", ENVIRONMENTS / "uv"
+    subprocess.run([uv, "pip", "install", *options, f"{wheel}[demo]"], check=True)
+    return venv / "bin"
 
 
 @pytest.fixture(scope="module")
@@ -25,11 +34,22 @@ def installed():
     with tempfile.TemporaryDirectory(prefix="hangwatch-installed-") as name:
         folder = Path(name)
         folder.chmod(0o755)
-        pip(sys.executable, "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
-        subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
+        pip("wheel", "--no-deps", "--wheel-dir", folder, ROOT)
         (wheel,) = folder.glob("*.whl")
-        pip(folder / "venv/bin/python", "install", "--no-compile", f"{wheel}[demo]")
-        yield folder / "venv/bin"
+        yield install(wheel, sys.executable, folder / "venv")
+
+
+@pytest.mark.parametrize("environment", ["python3.12", "python3.14"])
+def test_hangwatch_itself_runs_on_a_newer_python(installed, jobs, environment):
+    (wheel,) = installed.parents[1].glob("*.whl")
+    hangwatch = install(wheel, python_in(environment), jobs.folder / "venv") / "hangwatch"
+    job = jobs.bare(hangwatch, "demo", "--out", "out", env={"PYTHONWARNINGS": "error"})
+    assert job.wait() == 0, job.stderr
+    assert blamed(job.incident()) == ("rank-blocked", [2], {"read_shard"})
+    for arguments in (["report", job.out, "--format=html"], ["history", job.out]):
+        reader = jobs.bare(hangwatch, *arguments, env={"PYTHONWARNINGS": "error"})
+        assert (reader.wait(), reader.stderr) == (0, "")
+        assert "rank-blocked" in reader.stdout
 
 
 def test_the_demo_runs_for_a_user_who_is_not_root(installed):
@@ -77,7 +97,7 @@ def test_the_demo_runs_after_an_install_from_a_git_url(
     for words in (["init"], ["add", "."], ["commit", "-m", "Copy the source"]):
         subprocess.run([*git, *words], check=True, capture_output=True)
     url = f"git+file://{copy}"
-    pip(installed / "python", "install", "--no-deps", "--no-cache-dir", "--target", site, url)
+    pip("install", "--no-deps", "--no-cache-dir", "--target", site, url)
     demo = installed / "python", "-m", "hangwatch", "demo", "--out", "out"
     job = jobs.bare(*demo, env={"PYTHONPATH": str(site)})
     assert job.wait() == 0, job.stderr
@@ -115,7 +135,7 @@ def test_the_install_has_compiled_the_nccl_plugin(installed, jobs):
 @pytest.mark.parametrize("compiler", ["/nowhere/cc", "false"], ids=["absent", "broken"])
 def test_with_no_compiler_it_installs_and_says_what_the_trace_lacks(jobs, monkeypatch, compiler):
     monkeypatch.setenv("CC", compiler)
-    pip(sys.executable, "wheel", "--no-deps", "--wheel-dir", jobs.folder, ROOT)
+    pip("wheel", "--no-deps", "--wheel-dir", jobs.folder, ROOT)
     (wheel,) = jobs.folder.glob("*-py3-none-any.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(jobs.folder / "site")

@@ -7,7 +7,8 @@ import zipfile
 
 import pytest
 
-from tests.harness import blamed, hangwatch, mpirun, wait_until
+from tests.harness import PYTHONS, blamed, hangwatch, mpirun, wait_until
+from tests.limits import REAL
 from tests.verdicts import assert_has_words, assert_mentions, has_called, matching, state_of
 
 PRELUDE = """
@@ -29,10 +30,12 @@ for step in range(10):
 
 
 def start(jobs, source, ranks=3, environment="mpich"):
-    return jobs.run(*mpirun(ranks, environment), jobs.script(PRELUDE + textwrap.dedent(source)))
+    return jobs.run(
+        *mpirun(ranks, environment), jobs.script(PRELUDE + textwrap.dedent(source)), limits=REAL
+    )
 
 
-@pytest.mark.parametrize("environment", ["torch", "openmpi5", "python3.8", "python3.13"])
+@pytest.mark.parametrize("environment", ["torch", "openmpi5", *PYTHONS])
 def test_an_odd_collective_is_found_under_each_mpi_and_python(jobs, environment):
     job = start(jobs, ODD_BARRIER, environment=environment)
     incident = job.incident()
