@@ -57,6 +57,15 @@ def test_each_kind_of_pause_has_its_own_time(ranks_at, expected):
     assert first_verdict(ranks_at) == expected
 
 
+def test_a_native_thread_that_spins_in_its_calls_does_not_make_a_blocked_rank_busy():
+    def cause(on):
+        activity = Activity(on, cpu=0.5, talks=True, frozen_for=6)
+        return blame(*awaited(lambda _: activity)(6), timeout=5)
+
+    assert cause(Blocker("lock")) == ("rank-blocked", [1])
+    assert cause(SPINNING) == ("rank-spinning", [1])
+
+
 def test_a_timeout_holds_whether_the_rank_is_busy_or_not():
     assert first_verdict(awaited(writing), timeout=5) == (5, "rank-spinning", [1])
     assert first_verdict(awaited(idle), timeout=100) == (100, "rank-blocked", [1])

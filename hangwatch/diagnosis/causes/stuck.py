@@ -112,10 +112,15 @@ def _cause(case: Case, state: RankState) -> Cause:
 
 def _is_busy(case: Case, state: RankState, now: Activity) -> bool:
     """Tells whether a rank computes, or the user's code in it moves data."""
-    if now.blocker.kind == "running" or now.cpu >= WORKING_CORES:
+    if now.blocker.kind == "running":
+        return True
+    trail = locate.trail(state, case.evidence.dumps.get(state.rank), busy=True)
+    is_parked = now.blocker.kind == "lock" and not now.blocker.timed
+    if now.talks and is_parked and len(trail) < 2:
+        return False  # the work is that of a thread that keeps communicating, and is not awaited
+    if now.cpu >= WORKING_CORES:
         return True
     # Work that was queued earlier can move data while the user's code only waits for a lock.
-    trail = locate.trail(state, case.evidence.dumps.get(state.rank), busy=True)
     only_waits = now.blocker.kind == "lock" and state.free_threads < 2 and len(trail) < 2
     return bool(now.read_rate or now.write_rate) and not only_waits
 
