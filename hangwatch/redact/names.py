@@ -3,17 +3,19 @@
 import re
 from itertools import groupby
 
+_LETTER = "(?-i:[A-Za-z])"  # with case ignored, [a-z] is slow to compile
+
 
 def _not_after(words: str, joint: str = "[_.-]") -> str:
-    """A lookbehind has one width. One for each word would take a fifth of a second to compile."""
+    """A lookbehind has one width. One for each word would slow every start of hangwatch."""
     by_length = groupby(sorted(words.split(), key=len), len)
-    return "".join(rf"(?<!(?<![a-z])(?:{'|'.join(alike)}){joint})" for _, alike in by_length)
+    return "".join(rf"(?<!(?<!{_LETTER})(?:{'|'.join(alike)}){joint})" for _, alike in by_length)
 
 
 def _word(stem: str, not_ending: str = "", not_after: str = "") -> str:
     """Matches a short word, alone or as the end of a compound such as `dbpass`."""
     innocent = _not_after(f"{not_ending} {not_after}", "") + _not_after(not_after)
-    return rf"(?={stem}){innocent}(?:{stem})(?![a-z])"
+    return rf"(?={stem}){innocent}(?:{stem})(?!{_LETTER})"
 
 
 # Training has tokens, keys and passes of its own. To hide `--label-key input_ids` would hide that
@@ -46,7 +48,7 @@ SECRET_NAME = "(?:{})(?![_-]?(?:{})(?![a-z]))".format(
             r"(?:api|access|private)[_-]?(?:key|token)",
             r"secret|pass(?:w(?:or)?d|[_-]?phrase|code|in\b|out\b)|credential|cookie|webhook|bearer",
             r"auth(?!or(?!i[sz]))|conn(?:ection)?[_-]?str",
-            r"(?<![a-z])(?:pat|sig|signature|dsn|otp|sas)(?![a-z])",
+            rf"(?<!{_LETTER})(?:pat|sig|signature|dsn|otp|sas)(?!{_LETTER})",
         )
     ),
     _MEASURES.replace(" ", "|"),
