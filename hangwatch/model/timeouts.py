@@ -1,4 +1,4 @@
-"""Every limit of time that the diagnosis uses, in seconds.
+"""Every limit of time that a verdict or a decision rests on, in seconds.
 
 The table is a value that comes with the evidence, so a test can shrink it. docs/causes.md gives the
 reason for each `Limit`, and a test checks its figures against these.

@@ -13,9 +13,10 @@ from cachetools.func import ttl_cache
 
 from hangwatch.agent.system import proc, sockets
 from hangwatch.model.sample import Traffic, bulk_traffic
+from hangwatch.model.timeouts import Timeouts
 from hangwatch.probe.flightlog import layout
 
-_LONGEST_WORK_S = 3600.0  # no checkpoint should take longer
+_LONGEST_WORK_S = Timeouts().working.seconds
 # Small writes and computing may be a save or may be a monitor, which never ends.
 _LONGEST_TRICKLE_S = 60.0
 _BULK_BYTES_PER_S = 64_000
