@@ -59,7 +59,6 @@ conda_forge() {
 
 find_python() { # version
   local candidate
-  set +f
   for candidate in "python$1" "${PYENV_ROOT:-$HOME/.pyenv}/versions/$1".*/bin/python; do
     "$candidate" -c 'import sys; print(sys.executable)' 2>/dev/null && return
   done
@@ -98,6 +97,15 @@ horovod() ( # version, then packages
     "$BIN/uv" pip install --python "$ENV" --no-build-isolation "$build"
 )
 
+# Compiles the modules that jobs import, which each rank of a first test would otherwise do at once.
+warm_up() {
+  local torch
+  torch=$(compgen -G "$ENV/lib/*/site-packages/torch" | head -n 1) || return 0
+  # A tenth of the time of these imports goes to the garbage collector.
+  echo 'import gc; gc.set_threshold(50_000)' >"${torch%/*}/seldom-collect.pth"
+  env -u PYTHONDONTWRITEBYTECODE "$ENV/bin/python" -c 'import torch._dynamo, torch.distributed.run'
+}
+
 # Side by side, so that downloads go on while Horovod compiles.
 if [ $# != 1 ] || [ "$1" = basic ]; then
   [ $# != 0 ] || set -- "${ALL[@]}"
@@ -112,8 +120,8 @@ RECIPE=$(recipe "$1") || exit
 echo "building the test environment $1 in $ENV"
 mkdir -p "$ROOT"
 rm -rf "$ENV"
-set -f # a recipe's stars are for the installer
-if $RECIPE >"$ENV.log" 2>&1; then
+read -ra words <<<"$RECIPE"
+if { "${words[@]}" && warm_up; } >"$ENV.log" 2>&1; then
   echo "$RECIPE" >"$ENV/.ready"
 else
   tail -n 15 "$ENV.log"

@@ -56,6 +56,14 @@ def program(name):
     return shutil.which(name) or lacking(name)
 
 
+def unshare(*options):
+    """The start of a command that runs in new namespaces, which not every machine allows."""
+    command = [program("unshare"), "--map-root-user", *options]
+    if subprocess.run([*command, "true"], capture_output=True).returncode:
+        lacking("the right to make a user namespace")
+    return command
+
+
 def python_in(environment):
     """The interpreter of one of tests/environments.sh's environments."""
     if not (ENVIRONMENTS / environment / ".ready").exists():
@@ -71,11 +79,16 @@ def mpirun(ranks, environment="mpich"):
 
 
 def wait_until(condition, what="the condition"):
+    """Returns the first true result of `condition`. `what` may be a function, called on failure."""
     deadline = time.monotonic() + PATIENCE_S
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
-    return result
+    while True:
+        asked = time.monotonic()
+        if result := condition():
+            return result
+        now = time.monotonic()
+        assert now < deadline, f"gave up waiting for {what() if callable(what) else what}"
+        # A condition that starts a program must not take the cores from what it waits for.
+        time.sleep(min(0.05 + 3 * (now - asked), 2))
 
 
 def hangwatch(*arguments, **options):
@@ -94,6 +107,16 @@ def stop_ignoring_signals():
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+
+
+def take_precedence():
+    """Gives a new job, as its `preexec_fn`, four times the usual share of the cores. Needs root.
+
+    The kernel shares them by session where it can, and otherwise by process.
+    """
+    os.nice(-6)
+    with suppress(FileNotFoundError):
+        Path("/proc/self/autogroup").write_text("-6")
 
 
 class Job:
@@ -142,6 +165,12 @@ class Job:
         """Waits for it, and returns it as the JSON report has it."""
         self._await(lambda: len(self.bundles()) >= number, "a bundle")
         return self.report()["incidents"][number - 1]
+
+    def announced(self, number=1):
+        """Returns stderr once it has that incident's verdict, which follows the bundle."""
+        self.incident(number)
+        self.await_output(self.bundles()[number - 1].name)
+        return self.stderr
 
     def stall(self):
         """Waits for the first, and returns it as the JSON report has it."""

@@ -4,8 +4,9 @@ import time
 
 import pytest
 
+from tests.harness import wait_until
+
 from .rig.jobs import assert_blames_the_lock, culprits, open_mpi, ranks_with_stacks
-from .rig.sandbox import until
 
 PORT = 29777
 # Half a minute of steps, twice as long as it takes to call a host unreachable.
@@ -36,7 +37,7 @@ def test_a_cut_link_is_an_unreachable_host_until_it_returns(network, job, start,
     assert incident["cause"] == "host-unreachable"
     assert culprits(incident) == [(2, "node2"), (3, "node2")]
     assert ranks_with_stacks(incident) == [0, 1]
-    until(lambda: job.incident(network.head)["resolved"], job.output)
+    wait_until(lambda: job.incident(network.head)["resolved"], job.output)
     assert job.finish() == 0
 
 
@@ -44,7 +45,7 @@ def test_a_cut_of_the_jobs_traffic_alone_blames_no_rank(network, job, start):
     start()
     with network.job_traffic_cut(network.node2):
         job.says("STALL")
-        (stall,) = until(lambda: job.report(network.head)["stalls"], "the stall in the report")
+        (stall,) = wait_until(lambda: job.report(network.head)["stalls"], "the stall in the report")
     assert (stall["cause"], stall["culprits"]) == ("transport", [])
     # A stall keeps one rank of each kind.
     assert ranks_with_stacks(stall) == [rank["rank"] for rank in stall["ranks"]] != []

@@ -5,11 +5,10 @@ import sys
 
 import pytest
 
-from tests.harness import ROOT
+from tests.harness import ROOT, wait_until
 from tests.nccl.plugin import LOADER, built_plugin
 
 from .rig.jobs import HANGWATCH, TRAIN, assert_blames_the_lock, open_mpi, tool
-from .rig.sandbox import until
 
 WATCHING = "watching 4/4 ranks on 2 hosts"
 # These launchers publish their own host's name, so it must resolve to an address that others reach.
@@ -18,7 +17,9 @@ true_names = pytest.mark.parametrize("network", [{"true_names": True}], indirect
 
 def assert_nothing_is_left(network):
     for host in network.hosts:
-        until(lambda host=host: not host.processes("-m hangwatch"), f"{host.name}'s agent to end")
+        wait_until(
+            lambda host=host: not host.processes("-m hangwatch"), f"{host.name}'s agent to end"
+        )
         assert "hangwatch" not in host.shell("ls /dev/shm /tmp")
 
 
@@ -37,7 +38,7 @@ def torchrun(node_rank):
 
 
 def test_mpirun_is_watched_with_no_shared_folder_for_the_run(network, job):
-    job.run(network.head, "--out=/tmp/out", "--kill-after=0", command=open_mpi())
+    job.run(network.head, "--out=/tmp/out", "--kill-after=0", command=open_mpi(spins=True))
     job.says(WATCHING)
     assert_no_command_line_shows(network.head.shell("cat /tmp/out/*/secret"), network)
     job.block(3)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from tests.harness import ENVIRONMENTS, ROOT
+from tests.harness import ENVIRONMENTS, ROOT, wait_until
 from tests.nccl.plugin import LOADER
 
 from .rig.jobs import culprits, ranks_with_stacks
@@ -17,7 +17,7 @@ from .rig.jobsets import jobset_of, objects_of
 from .rig.node import IMAGES, start_node
 from .rig.operator import Operator, crd_without_schema
 from .rig.pods import Cluster, Namespace, run_here
-from .rig.sandbox import Sandbox, until
+from .rig.sandbox import Sandbox
 
 OPEN_MPI = "mpirun --allow-run-as-root --bind-to none --mca mpi_yield_when_idle 1 -np 4"
 TRAIN = "-x FAULTY_RANK python3 /code/train.py"
@@ -42,7 +42,7 @@ def with_crd(cluster):
         real = os.environ.get("MPIJOB_CRD")
         crd = Path(real).read_text() if real else json.dumps(crd_without_schema())
         cluster.kubectl("apply", "--server-side", "-f-", stdin=crd)
-        until(cluster.has_crd, "the CRD to be served")
+        wait_until(cluster.has_crd, "the CRD to be served")
     return cluster
 
 
@@ -225,7 +225,7 @@ MPI.COMM_WORLD.barrier()
     example.worker["containers"][0]["resources"] = {"limits": {"memory": "200Mi"}}
     namespace.submit(example.injected())
     assert namespace.outcome() == "Failed"
-    until(lambda: not namespace.launchers(), "the Job to delete its pod, and the log with it")
+    wait_until(lambda: not namespace.launchers(), "the Job to delete its pod, and the log with it")
     log = namespace.kubectl("logs", "example-worker-0", "--container=hangwatch").stdout
     assert "OOM" in log and "rank 3" in log and "210 MB" in log, log
 
@@ -271,8 +271,10 @@ def test_a_trainjobs_own_command_is_watched_and_its_verdict_outlasts_a_restart(c
     (runtime,) = inject(cluster, [runtime], "--kill-after=0")
     # Only the first attempt has the fault. It needs the image's PYTHONPATH to find PyTorch.
     source = """
-import os, runpy
+import os, runpy, time
 tried = os.path.exists("/dev/shm/tried")
+while tried and not os.path.exists("/dev/shm/seen"):
+    time.sleep(0.1)
 open("/dev/shm/tried", "w").close()
 os.environ.update(FAULTY_RANK="-1" if tried else "1")
 assert "LD_AUDIT" not in os.environ
@@ -290,8 +292,11 @@ runpy.run_path("/code/train.py")
                     first_exits[pod["metadata"]["name"]] = ended["exitCode"]
         return len(first_exits) == 2
 
-    until(both_have_restarted, namespace.describe)
+    wait_until(both_have_restarted, namespace.describe)
     assert list(first_exits.values()) == [124, 124]
+    for name in first_exits:
+        mark = "exec", name, "--", "sh", "-c", ": >/dev/shm/seen"
+        wait_until(lambda mark=mark: namespace.kubectl(*mark, check=False).returncode == 0, name)
     assert namespace.outcome() == "Complete", namespace.describe()
 
     for pod in namespace.list("pods"):

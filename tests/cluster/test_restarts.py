@@ -1,9 +1,8 @@
 """Restarts of jobs that span hosts."""
 
-from tests.harness import ROOT
+from tests.harness import ROOT, wait_until
 
 from .rig.jobs import TRAIN, culprits, open_mpi, tool
-from .rig.sandbox import until
 from .rig.slurm import start_slurm
 from .test_launchers import WATCHING, assert_nothing_is_left, torchrun, true_names
 from .test_slurm import submit
@@ -51,8 +50,10 @@ def test_a_signal_to_one_nodes_run_keeps_the_others_from_restarting(network, job
     joining = ["--restart=2", "--job-id=x", "--coordinator=node1:29700"]
     job.run(network.node2, *joining, command=["sh", "-c", waits, "2"])
     job.run(network.node1, *joining, command=["sh", "-c", waits, "1"])
-    until(lambda: len(list(job.shared.glob("began.*"))) == 2, job.output)
-    until(lambda: network.node2.shell("ss -Htn state established dport = :29700"), "it to join")
+    wait_until(lambda: len(list(job.shared.glob("began.*"))) == 2, job.output)
+    wait_until(
+        lambda: network.node2.shell("ss -Htn state established dport = :29700"), "it to join"
+    )
     (joined,) = [p for p in network.node2.processes("-m hangwatch run") if p.cmdline()[1] == "-m"]
     joined.terminate()
     job.says("not restarting: the job was ended by SIGTERM")
@@ -73,15 +74,15 @@ def test_the_example_batch_job_is_requeued_without_the_blamed_host(network, job)
     job.says("watching 2/2 ranks")
     (first,) = shown("%N")
     job.block(1)
-    until(
+    wait_until(
         lambda: shown("%T %x %r") == ["PENDING", first, "BeginTime"],
         lambda: f"{shown('%T %x %r')}{job.output()}",
     )
     (job.shared / "block.1").unlink()
     network.head.run("scontrol", "update", f"JobId={job_id}", "StartTime=now")
-    until(lambda: job.output().count("watching 2/2 ranks") == 2, job.output)
+    wait_until(lambda: job.output().count("watching 2/2 ranks") == 2, job.output)
     network.head.run("scancel", job_id)
-    until(lambda: shown("%T") == ["CANCELLED"], lambda: f"{shown('%T')}{job.output()}")
+    wait_until(lambda: shown("%T") == ["CANCELLED"], lambda: f"{shown('%T')}{job.output()}")
     hung, second = job.report(network.head)["runs"]
     assert (hung["status"], hung["hosts"]) == (124, [first])
     assert second["hosts"] == list({"node1", "node2"} - {first})

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.harness import ROOT
+from tests.harness import ROOT, wait_until
+from tests.naps import napping
 
 from .rig.jobs import HANGWATCH, TRAIN, assert_blames_the_lock, tool
-from .rig.sandbox import until
 from .rig.slurm import start_slurm
 
 pytestmark = pytest.mark.parametrize("network", [{"true_names": True}], indirect=True, ids=[""])
@@ -27,12 +27,16 @@ def state_at_the_end(network):
             "squeue", "--noheader", "--states=all", "--format=%T"
         ).stdout.strip()
 
-    until(lambda: state() not in ("PENDING", "RUNNING", "COMPLETING"), "the job to end")
+    wait_until(lambda: state() not in ("PENDING", "RUNNING", "COMPLETING"), "the job to end")
     return state()
 
 
 def test_srun_from_a_login_node_is_watched_and_a_hung_job_is_ended(network, job):
-    command = ["srun", "--nodes=2", "--ntasks-per-node=2", tool("torch"), TRAIN, "mpi4py"]
+    command = [
+        *napping(["srun", "--nodes=2", "--ntasks-per-node=2", tool("torch")]),
+        TRAIN,
+        "mpi4py",
+    ]
     job.run(network.head, "--out=/tmp/out", "--kill-after=0", command=command)
     job.says(WATCHING)
     job.advances()
@@ -64,7 +68,7 @@ def test_the_example_batch_job_completes_with_its_id_in_the_run_folder(network, 
 def test_a_bundle_is_saved_when_the_time_limit_strikes_a_hung_job(network, job):
     # So patient that only the time limit can bring the verdict.
     patient = "--export=ALL,HANGWATCH_TIMEOUT=1h"
-    script = [ROOT / "deploy/job.sbatch", tool("torch"), TRAIN, "mpi4py"]
+    script = [ROOT / "deploy/job.sbatch", *napping([tool("torch")]), TRAIN, "mpi4py"]
     job_id = submit(network, job, patient, *script)
     job.says(WATCHING)
     job.advances()
@@ -92,7 +96,8 @@ def test_one_run_a_task_joins_into_one_job_by_slurms_settings(network, job):
 
 
 def test_each_step_of_a_batch_job_is_watched_though_slurm_ends_the_agent_between(network, job):
-    srun = f"srun --ntasks-per-node=2 {tool('torch')} {TRAIN} mpi4py"
+    python = " ".join(map(str, napping([tool("torch")])))
+    srun = f"srun --ntasks-per-node=2 {python} {TRAIN} mpi4py"
     (job.shared / "steps.sh").write_text(f"touch finish; {srun}; rm finish; touch block.2; {srun}")
     run = " ".join([*HANGWATCH, "run", "--kill-after=0", "--", "sh", "steps.sh"])
     submit(network, job, "--nodes=2", f"--wrap={run}")

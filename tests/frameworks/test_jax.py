@@ -65,7 +65,7 @@ def test_a_barrier_on_one_rank_is_a_mismatch(jobs):
     assert blamed(incident) == ("collective-mismatch", [0, 1], {"main"})
     assert_has_words(incident["culprits"][0]["doing"], "all-reduce")
     assert_has_words(incident["culprits"][1]["doing"], "all-gather")
-    assert "sync_global_devices" in job.stderr
+    assert "sync_global_devices" in job.announced()
     assert incident["summary"] == incident["summary"].strip()  # its group has no name
 
 

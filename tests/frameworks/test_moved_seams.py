@@ -23,4 +23,4 @@ def test_a_seam_that_has_moved_gives_one_warning_and_the_hang_is_still_found(job
     )
     job = jobs.run(*mpirun(2), script)
     assert blamed(job.incident()) == ("rank-blocked", [0, 1], {"load"})
-    assert job.stderr.count("cannot follow horovod 9.0") == 1
+    assert job.announced().count("cannot follow horovod 9.0") == 1

@@ -9,12 +9,15 @@ import struct
 import pytest
 
 from tests.frameworks.running import PROGRAMS, assert_unharmed
-from tests.harness import blamed, lacking, python_in
+from tests.harness import blamed, lacking, python_in, take_precedence
 from tests.verdicts import assert_mentions, waiters
 
 CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x40000000, 0x8914, 1
 
-pytestmark = pytest.mark.alone  # Ray gives up on a node that is slow to start
+
+def set_apart():
+    take_precedence()  # Ray gives up on a node that takes 30 s to start
+    leave_the_network()
 
 
 def leave_the_network():
@@ -29,8 +32,8 @@ def offline(tmp_path):
     """Ray listens on every interface, and may ask a cloud's metadata service where it runs."""
     if os.geteuid():
         lacking("root, for a network namespace,")
-    env = {"RAY_USAGE_STATS_ENABLED": "0", "HOME": str(tmp_path)}
-    return {"env": env, "preexec_fn": leave_the_network}
+    env = {"RAY_USAGE_STATS_ENABLED": "0", "HOME": str(tmp_path), "RAY_worker_niceness": "0"}
+    return {"env": env, "preexec_fn": set_apart}
 
 
 def command(trouble):
@@ -51,8 +54,10 @@ def test_a_blocked_worker_is_found_in_its_training_thread(jobs, offline):
     assert job.wait() == 124
 
 
-def test_a_barrier_on_one_worker_is_a_mismatch(jobs, offline):
-    incident = jobs.run(*command("mismatch"), **offline).incident()
+def test_a_barrier_on_one_worker_is_a_mismatch(jobs, request, replayed):
+    incident = replayed(
+        lambda: jobs.run(*command("mismatch"), **request.getfixturevalue("offline"))
+    )
     cause, ranks, functions = blamed(incident)
     assert (cause, ranks, "load_batch" in functions) == ("collective-mismatch", [0, 1], True)
 

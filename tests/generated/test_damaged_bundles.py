@@ -56,6 +56,8 @@ def arbitrary(kind, rng):
             return arbitrary(rng.choice(kind.types), rng)
         case inspect.StrType() if rng.random() < 0.5:
             return rng.choice(LISTED)
+        case inspect.LiteralType():
+            return rng.choice(kind.values)
         case inspect.TupleType():
             return [arbitrary(item, rng) for item in kind.item_types]
         case inspect.DictType():

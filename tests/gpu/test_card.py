@@ -1,8 +1,9 @@
-"""Kernels that spin or fail under DDP. `make test-gpu` has a card; `make test` rehearses."""
+"""Kernels that spin or fail under DDP. `make test-gpu` has a card; other runs rehearse."""
 
 import socket
 
 from tests.harness import blamed
+from tests.limits import SHORT_STALL
 from tests.verdicts import assert_mentions, assert_waits_in, state_of, verdict_of
 
 
@@ -12,7 +13,8 @@ def assert_names_the_gpu(job, incident, cause):
 
 
 def test_a_long_kernel_is_named_in_a_stall_and_the_job_is_left_to_finish(train):
-    job = train("spin", 25, options=["--kill-after=0s"], env={"HANGWATCH_NCCL_TRACE": "1"})
+    env = {"HANGWATCH_NCCL_TRACE": "1"}
+    job = train("spin", 20, options=["--kill-after=0s"], env=env, limits=SHORT_STALL)
     assert job.assert_healthy()["warnings"] == []
     stalls = [stall for stall in job.report()["stalls"] if stall["cause"] == "gpu-stuck"]
     assert len(stalls) == 1, job.stderr

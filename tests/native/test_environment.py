@@ -13,7 +13,7 @@ from hangwatch import kubernetes
 from hangwatch.launch.environment import EXACT_EXEC, SITE
 from hangwatch.launch.launchers import adapted, wrapper
 from tests.frameworks.running import assert_unharmed, results
-from tests.harness import mpirun, program, python_in
+from tests.harness import mpirun, program, python_in, unshare
 from tests.native.building import build
 
 KUBERNETES = Path(kubernetes.__file__).parent
@@ -77,7 +77,7 @@ def test_a_pods_wrappers_change_only_hangwatchs_own_variables(tmp_path):
     subprocess.run(["cc", "-shared", "-fPIC", "-o", audit, KUBERNETES / "wrap_entry.c"], check=True)
     prefix = shlex.join([str(launcher), "--own=it's $(id) *", "--"])
     entry = f"LD_AUDIT={audit}", f'HANGWATCH_WRAPPER=exec {prefix} "$@"'
-    first = program("unshare"), "--map-root-user", "--pid", "--fork", "/usr/bin/env", *entry
+    first = *unshare("--pid", "--fork"), "/usr/bin/env", *entry
     assert variables_after(first, GIVEN) == GIVEN | ours
 
 

@@ -60,10 +60,9 @@ def test_c_and_mpi4py_share_one_numbering(jobs, mpi):
 def test_a_rank_that_leaves_out_a_librarys_call_is_blamed(jobs):
     job = jobs.run(*mixed(jobs, "torch", "skips"))
     assert blamed(job.incident())[:2] == ("wait-cycle", [2])
-    assert "in write" in job.stderr
+    assert "in write" in job.announced()
 
 
-@pytest.mark.alone  # beside other jobs, that thread spins for its peers enough to look busy
 def test_a_native_thread_that_keeps_calling_mpi_does_not_hide_a_blocked_rank(jobs):
     job = jobs.run(*mixed(jobs, "mpich", "background"), options=["--timeout=5"])
     assert blamed(job.incident())[:2] == ("rank-blocked", [1])
@@ -114,4 +113,4 @@ def test_parallel_hdf5_writes_the_same_and_a_rank_with_nothing_to_write_is_blame
     assert_unharmed(jobs, *command, "none")
     job = jobs.run(*command, "empty")
     assert blamed(job.incident())[:2] == ("wait-cycle", [2])
-    assert "data[rank] = " in job.stderr or "in write" in job.stderr
+    assert "data[rank] = " in job.announced() or "in write" in job.announced()

@@ -29,7 +29,7 @@ def test_a_barrier_on_one_rank_is_a_mismatch_at_its_line(jobs, mpi):
     job = jobs.run(*solver(jobs, mpi), "barrier")
     incident = job.incident()
     assert blamed(incident) == ("collective-mismatch", [1], {"meet"})
-    assert "MPI_Barrier(own);" in job.stderr and "solver.c:" in job.stderr
+    assert "MPI_Barrier(own);" in job.announced() and "solver.c:" in job.stderr
 
 
 def test_receives_in_a_ring_are_a_cycle_unless_a_thread_may_yet_send(jobs):
@@ -59,7 +59,7 @@ def test_fortran_is_followed(jobs, module, comm):
     assert assert_unharmed(jobs, *command)["operations"] == 3 * (20 + 3)
     job = jobs.run(*command, "skips")
     assert blamed(job.incident())[:2] == ("collective-mismatch", [1])
-    assert "call MPI_Barrier(own, error)" in job.stderr
+    assert "call MPI_Barrier(own, error)" in job.announced()
 
 
 def test_a_preloaded_tool_still_sees_every_call(jobs):

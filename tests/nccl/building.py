@@ -5,6 +5,7 @@ import hashlib
 import subprocess
 from pathlib import Path
 
+from tests import naps
 from tests.harness import program, python_in
 
 SOURCES = Path(__file__).with_name("standin")
@@ -22,14 +23,17 @@ NCCL_SETTINGS = {
 }
 
 
-def variables(environment="nccl"):
+def variables(environment="nccl", spins=True):
     """Returns the variables under which that environment's Python has eight stand-in GPUs."""
     prefix = Path(python_in(environment)).parents[1]
     (nvidia,) = prefix.glob("lib/python3*/site-packages/nvidia")
     library = _build(prefix, sorted(nvidia.glob("*/include")))
+    preloaded = [library, nvidia / "nccl/lib/libnccl.so.2"]
+    if not spins:
+        preloaded.append(naps.library())
     return NCCL_SETTINGS | {
         "LD_LIBRARY_PATH": str(library.parent),
-        "LD_PRELOAD": f"{library} {nvidia}/nccl/lib/libnccl.so.2",
+        "LD_PRELOAD": " ".join(map(str, preloaded)),
     }
 
 

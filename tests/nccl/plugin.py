@@ -30,10 +30,11 @@ def built_plugin():
     return PLUGIN if os.path.exists(PLUGIN) else lacking("the NCCL plugin (pip install -e .)")
 
 
-def start_direct(jobs, trouble, ranks=3, environment="nccl"):
+def start_direct(jobs, trouble, ranks=3, environment="nccl", spins=False):
     """Runs programs/direct.py on the stand-in GPU, under `hangwatch run --nccl-trace`."""
     built_plugin()
-    variables = [f"{name}={value}" for name, value in building.variables(environment).items()]
+    settings = building.variables(environment, spins)
+    variables = [f"{name}={value}" for name, value in settings.items()]
     script = [EVENTS.with_name("direct.py"), *trouble.split()]
     rank = ["env", *variables, python_in(environment), *script]
     return jobs.run(*mpirun(ranks)[:-1], *rank, options=["--nccl-trace"])

@@ -15,7 +15,7 @@ from hangwatch.diagnosis.nccl import unfinished, with_direct_calls
 from hangwatch.model.nccl import Link
 from hangwatch.model.operation import ANY, Channel
 from hangwatch.model.rank import RankState
-from tests.harness import ROOT, program
+from tests.harness import ROOT, program, unshare
 from tests.nccl import plugin as events
 from tests.nccl.plugin import KERNEL, Plugin, built_plugin, compiled, read
 
@@ -277,13 +277,11 @@ reader.refresh(0), reader.refresh(10)
 print(plugin.events.value, reader.warning)
 """
     mount = 'mount -t tmpfs -o size=64k none "$HANGWATCH_NCCL_FOLDER" && exec "$@"'
-    prefix = {
-        "a full disk": [program("unshare"), "--map-root-user", "--mount", "sh", "-c", mount, "sh"],
-        "a limit on files": [program("prlimit"), "--fsize=65536"],
-    }
-    assert in_new_process(source, *prefix[lack]).startswith(
-        "0 NCCL is not traced: there is no room"
-    )
+    if lack == "a full disk":
+        prefix = [*unshare("--mount"), "sh", "-c", mount, "sh"]
+    else:
+        prefix = [program("prlimit"), "--fsize=65536"]
+    assert in_new_process(source, *prefix).startswith("0 NCCL is not traced: there is no room")
 
 
 def test_the_plugin_neither_allocates_nor_locks_and_loads_beside_an_old_c_library():

@@ -36,7 +36,7 @@ def test_a_hangs_bundle_has_ras_the_warnings_and_dumps_that_torchfrtrace_reads(
 
 
 def test_the_bundle_of_a_crash_has_the_warnings_of_the_rank_that_died(on_standin):
-    job = on_standin("records.py", "crash", env={"HF_TOKEN": "planted-secret"})
+    job = on_standin("records.py", "crash", env={"HF_TOKEN": "planted-secret"}, lifelike=True)
     assert job.wait() != 0
     with zipfile.ZipFile(job.bundles()[0]) as bundle:
         assert b"rank 1:\n  CommCount" in bundle.read("nccl/warnings.txt")

@@ -18,8 +18,7 @@ def fault(on_standin):
     return lambda name, **more: on_standin("faults.py", name, **more)
 
 
-def assert_waits_for_rank_1(job, **operation):
-    incident = job.incident()
+def assert_waits_for_rank_1(incident, **operation):
     assert blamed(incident) == ("rank-blocked", [1], {"load_batch"})
     assert waiters(incident) == [0]
     assert_waits_in(incident, 0, **operation)
@@ -37,7 +36,8 @@ def test_ddp_fsdp_and_a_pipeline_train_to_the_right_weights(on_standin, environm
 
 @BOTH_VERSIONS
 def test_a_rank_that_waits_on_its_gpu_in_ddp_is_not_blamed(fault, environment):
-    assert_waits_for_rank_1(fault("block", environment=environment), name="all_reduce")
+    job = fault("block", environment=environment, lifelike=True)
+    assert_waits_for_rank_1(job.incident(), name="all_reduce")
 
 
 def test_a_broadcast_among_ddps_all_reduces_is_a_mismatch_that_torchfrtrace_finds_too(fault):
@@ -59,7 +59,7 @@ def test_a_broadcast_among_ddps_all_reduces_is_a_mismatch_that_torchfrtrace_find
 
 
 def test_the_wait_inside_ddps_constructor_is_seen(fault):
-    assert_waits_for_rank_1(fault("block_before_ddp"), kind="init")
+    assert_waits_for_rank_1(fault("block_before_ddp").incident(), kind="init")
 
 
 @pytest.mark.parametrize(
@@ -72,23 +72,25 @@ def test_a_pipeline_whose_ranks_all_receive_first_is_a_proven_cycle(fault, name,
     assert_waits_in(incident, 0, name="recv", peer=1)
 
 
-def test_a_blocked_rank_that_has_only_posted_a_receive_is_in_no_cycle(fault):
-    assert_waits_for_rank_1(fault("block_with_a_receive_posted"), name="recv", peer=1)
+def test_a_blocked_rank_that_has_only_posted_a_receive_is_in_no_cycle(fault, replayed):
+    incident = replayed(lambda: fault("block_with_a_receive_posted"))
+    assert_waits_for_rank_1(incident, name="recv", peer=1)
 
 
 def test_a_wait_is_seen_with_no_watchdog_to_count_it(fault):
     job = fault("block_between_all_reduces", env={"TORCH_NCCL_BLOCKING_WAIT": "1"})
-    assert_waits_for_rank_1(job, name="all_reduce", seq=7)
+    assert_waits_for_rank_1(job.incident(), name="all_reduce", seq=7)
 
 
 def test_an_unknown_version_gets_one_warning_and_its_counts_still_show_the_wait(fault):
     job = fault("block", env={"PRETEND_VERSION": "3.0.0"})
-    assert_waits_for_rank_1(job, name="collective")
-    assert job.stderr.count("PyTorch 3.0.0 has a flight recorder that hangwatch does not") == 1
+    assert_waits_for_rank_1(job.incident(), name="collective")
+    assert job.announced().count("PyTorch 3.0.0 has a flight recorder that hangwatch") == 1
 
 
 def test_the_watchdogs_abort_is_a_timeout_of_the_rank_that_was_awaited(fault):
-    job = fault("outlast_the_watchdog", env={"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "100"})
+    env = {"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "100"}
+    job = fault("outlast_the_watchdog", env=env, lifelike=True)
     assert job.wait() == 1
     (incident,) = job.report()["incidents"]
     assert (incident["kind"], *blamed(incident)) == ("crash", "timeout", [1], {"save_checkpoint"})
@@ -99,5 +101,5 @@ def test_the_job_goes_on_while_the_probe_is_stuck_in_a_wedged_driver(fault):
 
 
 def test_replays_of_a_cuda_graph_are_progress_until_one_does_not_end(on_standin):
-    incident = on_standin("replays.py", ranks=1).incident()
+    incident = on_standin("replays.py", ranks=1, lifelike=True).incident()
     assert blamed(incident)[1:] == ([0], {"replay_on_a_stuck_gpu"})

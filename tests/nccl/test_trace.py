@@ -32,24 +32,30 @@ def test_an_nccl_from_before_the_plugins_interface_gets_one_warning_and_runs(dir
     assert len(job.assert_healthy()["warnings"]) == job.stderr.count("needs 2.28 or later") == 1
 
 
-@pytest.mark.parametrize(
-    ("trouble", "operation"),
-    [
-        ("blocked", {"name": "AllReduce", "seq": 11}),
-        ("blocked all-to-all", {"name": "AllReduce", "seq": 11}),
-        ("first-blocked", {"name": "AllReduce", "seq": 1}),
-        ("no-send", {"name": "Recv", "peer": 2}),
-    ],
-)
-def test_a_blocked_rank(direct, trouble, operation):
-    incident = direct(trouble).incident()
+def assert_waits_for_rank_2(incident, **operation):
     assert blamed(incident) == ("rank-blocked", [2], {"read_batch"})
     wait = assert_waits_in(incident, 0, **operation)
     assert state_of(incident, 0).communicator(wait.comm).name.startswith("NCCL communicator 0x")
 
 
-def test_a_mismatch(direct):
-    incident = direct("mismatch").incident()
+def test_a_blocked_rank(direct):
+    assert_waits_for_rank_2(direct("blocked", spins=True).incident(), name="AllReduce", seq=11)
+
+
+def test_a_blocked_rank_whose_kernels_are_not_traced(direct):
+    assert_waits_for_rank_2(direct("blocked all-to-all").incident(), name="AllReduce", seq=11)
+
+
+def test_a_rank_that_is_blocked_before_its_first_nccl_call(direct):
+    assert_waits_for_rank_2(direct("first-blocked").incident(), name="AllReduce", seq=1)
+
+
+def test_a_rank_that_is_blocked_before_its_send(direct):
+    assert_waits_for_rank_2(direct("no-send").incident(), name="Recv", peer=2)
+
+
+def test_a_mismatch_of_nccl_calls(direct, replayed):
+    incident = replayed(lambda: direct("mismatch"))
     assert blamed(incident)[:2] == ("collective-mismatch", [2])
     assert_has_words(incident["culprits"][0]["doing"], "Broadcast")
     assert_mentions(incident, "AllReduce")
@@ -65,5 +71,6 @@ def test_the_link_on_which_data_stopped_is_named(direct):
     assert re.findall(r"rank (\d)", incident["summary"]) == ["2", "0"]  # the sender comes first
 
 
-def test_communicators_that_are_used_in_different_orders(direct):
-    assert blamed(direct("order impatient", ranks=2).incident())[:2] == ("wait-cycle", [0, 1])
+def test_communicators_that_are_used_in_different_orders(direct, replayed):
+    incident = replayed(lambda: direct("order impatient", ranks=2))
+    assert blamed(incident)[:2] == ("wait-cycle", [0, 1])

@@ -14,6 +14,8 @@ from tests.harness import ENVIRONMENTS, ROOT, Jobs, blamed, mpirun, program, pyt
 from tests.nccl.plugin import LOADER
 from tests.verdicts import assert_mentions, state_of
 
+pytestmark = pytest.mark.extra
+
 
 def pip(*arguments):
     subprocess.run([sys.executable, "-m", "pip", "--quiet", *map(str, arguments)], check=True)
@@ -34,7 +36,7 @@ def installed():
     with tempfile.TemporaryDirectory(prefix="hangwatch-installed-") as name:
         folder = Path(name)
         folder.chmod(0o755)
-        pip("wheel", "--no-deps", "--wheel-dir", folder, ROOT)
+        pip("wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", folder, ROOT)
         (wheel,) = folder.glob("*.whl")
         yield install(wheel, sys.executable, folder / "venv")
 
@@ -135,7 +137,7 @@ def test_the_install_has_compiled_the_nccl_plugin(installed, jobs):
 @pytest.mark.parametrize("compiler", ["/nowhere/cc", "false"], ids=["absent", "broken"])
 def test_with_no_compiler_it_installs_and_says_what_the_trace_lacks(jobs, monkeypatch, compiler):
     monkeypatch.setenv("CC", compiler)
-    pip("wheel", "--no-deps", "--wheel-dir", jobs.folder, ROOT)
+    pip("wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", jobs.folder, ROOT)
     (wheel,) = jobs.folder.glob("*-py3-none-any.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(jobs.folder / "site")

@@ -22,7 +22,7 @@ ODD, SPELLED = os.fsdecode(b"caf\xe9"), r"caf\udce9"
 
 RECURSION = """
     import ctypes, sys, threading
-    sys.setrecursionlimit(30_000)
+    sys.setrecursionlimit(5_000)
 
     def bottom():
         {}
@@ -31,7 +31,7 @@ RECURSION = """
         return descend(levels - 1) if levels else bottom()
 
     def top():
-        descend(20_000)
+        descend(4_200)
 
     top()
 """
@@ -115,16 +115,18 @@ def test_a_program_for_another_machine_is_not_taken_for_a_script(tmp_path):
     assert done.returncode == 126 and "exec format error" in done.stderr
 
 
-@pytest.mark.alone  # reading it takes seconds of CPU, and stacks have a deadline
 @pytest.mark.parametrize("end", ["threading.Event().wait()", "raise ValueError"])
 def test_both_ends_of_a_deep_stack_are_kept(jobs, end):
-    job = jobs.run(sys.executable, jobs.script(RECURSION.format(end)), options=["--timeout=3"])
+    # It is too deep for py-spy, and with so small a stack, for pystack unless that gets more.
+    small = "sh", "-c", 'ulimit -S -s 1024; exec "$@"', "sh"
+    run = HANGWATCH, "run", "--out=out", "--timeout=3"
+    job = jobs.bare(*small, *run, sys.executable, jobs.script(RECURSION.format(end)))
     incident = job.incident()
     assert incident["culprits"][0]["function"] == "bottom"
     names = [frame["function"] for frame in main_stack(incident)]
     assert names[-3:] == ["descend", "top", "<module>"]
     (left_out,) = re.findall(r"([\d,]+) frames left out", " ".join(names))
-    assert names.count("descend") + int(left_out.replace(",", "")) == 20_001
+    assert names.count("descend") + int(left_out.replace(",", "")) == 4_201
     assert f"{left_out} frames left out" in hangwatch("report", job.out).stdout
 
 
@@ -136,7 +138,7 @@ def test_reading_a_deep_stack_never_wakes_or_stops_the_rank(jobs):
     wait_until(lambda: rank.status() == psutil.STATUS_SLEEPING)
     switches = rank.num_ctx_switches()  # a tracer or a signal would add to them
     (thread,) = pyspy.dump(rank.pid, time.monotonic() + PATIENCE_S)
-    assert len(thread.frames) == 20_004
+    assert len(thread.frames) == 4_204
     assert rank.num_ctx_switches() == switches
 
 

@@ -47,6 +47,7 @@ def test_an_odd_collective_is_found_under_each_mpi_and_python(jobs, environment)
     assert job.stderr.startswith("hangwatch: watching 3/3 ranks on 1 host\n")
 
 
+@pytest.mark.extra
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="Intel MPI is for x86-64 alone")
 def test_two_launches_of_intel_mpi_are_two_jobs(jobs):
     healthy = jobs.script(

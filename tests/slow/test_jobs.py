@@ -4,6 +4,7 @@ import json
 import sys
 
 from tests.harness import blamed, hangwatch, mpirun, python_in
+from tests.limits import REAL
 from tests.slow.live import await_speed, await_usual_speed
 from tests.verdicts import assert_has_words, bundle_of
 
@@ -28,7 +29,7 @@ LOOP = """
 
 
 def test_a_straggler_is_one_incident_that_kills_nothing_and_resolves(jobs):
-    job = jobs.run(*mpirun(2), jobs.script(LOOP), options=["--kill-after", "0"])
+    job = jobs.run(*mpirun(2), jobs.script(LOOP), options=["--kill-after", "0"], limits=REAL)
     await_usual_speed(job)
     (job.folder / "straggle").touch()
     incident = job.incident()

@@ -99,7 +99,7 @@ def test_a_rank_of_ddp_spawn_is_given_the_users_line(jobs):
     assert gist(incident) == ("rank-blocked", [1], {"training_step"}, {"forward"}, 3)
 
 
-def test_a_value_that_one_rank_logs_with_sync_dist_is_named(jobs):
+def test_a_value_that_one_rank_logs_with_sync_dist_is_named(jobs, replayed):
     source = """
         import lightning, torch
 
@@ -119,7 +119,7 @@ def test_a_value_that_one_rank_logs_with_sync_dist_is_named(jobs):
         trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", logger=False)
         trainer.fit(Module(), torch.utils.data.DataLoader(torch.ones(20, 1)))
     """
-    incident = jobs.run(python_in("stack"), jobs.script(source), env=ENV).incident()
+    incident = replayed(lambda: jobs.run(python_in("stack"), jobs.script(source), env=ENV))
     assert (1, "training_step") in [
         (each["rank"], each["function"]) for each in incident["culprits"]
     ]

@@ -3,7 +3,9 @@
 import contextlib
 from pathlib import Path
 
-from .sandbox import Sandbox, until
+from tests.harness import wait_until
+
+from .sandbox import Sandbox
 
 SSH_CONFIG = """\
 IdentityFile {key}
@@ -85,7 +87,7 @@ class Network:
             "/etc/ssh/sshd_config", SSHD_CONFIG.format(key=key) + _wall_clock(host, clock_offset)
         )
         host.serve("/usr/sbin/sshd", "-De")
-        until(lambda: host.shell("ss -Hltn sport = :22"), f"sshd on {name}")
+        wait_until(lambda: host.shell("ss -Hltn sport = :22"), f"sshd on {name}")
         return host
 
     def address(self, host):

@@ -14,7 +14,7 @@ begin() {
 }
 
 add() {
-  tar -C / -ch --ignore-failed-read --warning=none --exclude={test,numpy*,pip,__pycache__,*.a} "${@#/}" |
+  tar -C / -ch --ignore-failed-read --warning=none --exclude={test,numpy*,pip,*.opt-?.pyc,*.a} "${@#/}" |
     tar -C "$root" -x --keep-directory-symlink --skip-old-files
 }
 

@@ -4,10 +4,9 @@ import json
 import sys
 from pathlib import Path
 
-from tests.harness import PATIENCE_S, ROOT, python_in
-from tests.limits import SHORT, variables
-
-from .sandbox import until
+from tests.harness import PATIENCE_S, ROOT, python_in, wait_until
+from tests.limits import SHORT_STALL, variables
+from tests.naps import napping
 
 HANGWATCH = [sys.executable, "-m", "hangwatch"]
 TRAIN = ROOT / "tests/cluster/programs/train.py"
@@ -17,10 +16,10 @@ def tool(environment, name="python"):
     return Path(python_in(environment)).with_name(name)
 
 
-def open_mpi(*options, python=None):
+def open_mpi(*options, python=None, spins=False):
     hosts = ["-H", "node1:2,node2:2", "-np", "4"]
-    program = [python or tool("torch"), TRAIN, "mpi4py"]
-    return ["mpirun", "--allow-run-as-root", *hosts, *options, *program]
+    command = ["mpirun", "--allow-run-as-root", *hosts, *options, python or tool("torch")]
+    return [*(command if spins else napping(command)), TRAIN, "mpi4py"]
 
 
 class Job:
@@ -34,7 +33,7 @@ class Job:
 
     def start(self, host, *words, env=None):
         # As if the user's home were on the shared file system.
-        env = {"XDG_CONFIG_HOME": self.shared, **variables(SHORT), **(env or {})}
+        env = {"XDG_CONFIG_HOME": self.shared, **variables(SHORT_STALL), **(env or {})}
         with self.log.open("a") as log:
             return host.start(*HANGWATCH, *words, env=env, stdout=log, stderr=log)
 
@@ -46,7 +45,7 @@ class Job:
         return self.log.read_text()
 
     def says(self, words):
-        until(lambda: words in self.output(), lambda: f"{words} in\n{self.output()}")
+        wait_until(lambda: words in self.output(), lambda: f"{words} in\n{self.output()}")
 
     def steps(self):
         counter = self.shared / "steps"
@@ -55,7 +54,7 @@ class Job:
     def advances(self, steps=20):
         """A step takes at least 50 ms, so this also lets a known time pass."""
         goal = self.steps() + steps
-        until(lambda: self.steps() >= goal, lambda: f"step {goal}\n{self.output()}")
+        wait_until(lambda: self.steps() >= goal, lambda: f"step {goal}\n{self.output()}")
 
     def block(self, rank):
         (self.shared / f"block.{rank}").touch()
@@ -65,7 +64,7 @@ class Job:
         return self.status()
 
     def status(self):
-        until(lambda: self.process.poll() is not None, lambda: f"the end of\n{self.output()}")
+        wait_until(lambda: self.process.poll() is not None, lambda: f"the end of\n{self.output()}")
         return self.process.wait(PATIENCE_S)
 
     def report(self, host, out=None):
@@ -74,7 +73,7 @@ class Job:
     def incident(self, host, out=None):
         """Waits for the verdict on the job's one hang."""
         self.says("HANG")
-        (incident,) = until(lambda: self.report(host, out)["incidents"], "a bundle")
+        (incident,) = wait_until(lambda: self.report(host, out)["incidents"], "a bundle")
         return incident
 
 

@@ -5,9 +5,7 @@ import secrets
 import sys
 from pathlib import Path
 
-from tests.harness import ENVIRONMENTS
-
-from .sandbox import until
+from tests.harness import ENVIRONMENTS, wait_until
 
 IMAGES = "localhost/hangwatch:test", "localhost/training:test"
 ADDRESS = "10.77.0.1"
@@ -79,7 +77,7 @@ def start_node(node):
         f"--service-account-key-file={KEY}",
         f"--service-account-signing-key-file={KEY}",
     )
-    until(lambda: node.run("ctr", "version", check=False).returncode == 0, "containerd")
+    wait_until(lambda: node.run("ctr", "version", check=False).returncode == 0, "containerd")
     node.run(Path(__file__).with_name("images.sh"), ENVIRONMENTS, sys.executable, patience=900)
 
     access = f"--kubeconfig={KUBECONFIG}"
@@ -87,13 +85,13 @@ def start_node(node):
     def ask(*words):
         return node.run("kubectl", access, *words, check=False).stdout
 
-    until(lambda: ask("get", "--raw=/readyz") == "ok", "the API server")
+    wait_until(lambda: ask("get", "--raw=/readyz") == "ok", "the API server")
     alone = [access, "--leader-elect=false", "--secure-port=0"]
     node.serve("kube-controller-manager", *alone, f"--flex-volume-plugin-dir={STATE}/plugins")
     node.serve("kube-scheduler", *alone)
     node.serve("kubelet", access, f"--config={STATE}/kubelet.json", f"--node-ip={ADDRESS}")
     node.serve("coredns", f"-conf={STATE}/Corefile")
-    until(lambda: " Ready " in ask("get", "nodes"), "the node to be ready")
+    wait_until(lambda: " Ready " in ask("get", "nodes"), "the node to be ready")
     node.run("kubectl", access, "create", "-f-", stdin=json.dumps(_volumes(node)))
     return ["kubectl", access]
 

@@ -5,8 +5,9 @@ import subprocess
 import uuid
 from dataclasses import dataclass
 
+from tests.harness import wait_until
+
 from .operator import Operator
-from .sandbox import until
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Namespace:
         cluster.kubectl(
             "label", "namespace", self.name, "pod-security.kubernetes.io/enforce=baseline"
         )
-        until(lambda: self.list("serviceaccounts"), "the namespace's service account")
+        wait_until(lambda: self.list("serviceaccounts"), "the namespace's service account")
 
     def kubectl(self, *words, **options):
         return self.cluster.kubectl(f"--namespace={self.name}", *words, **options)
@@ -69,7 +70,7 @@ class Namespace:
             endpoints = [endpoint for each in slices for endpoint in each["endpoints"] or []]
             return sum(e["conditions"]["ready"] for e in endpoints) == len(operator.worker_names)
 
-        until(lambda: published() and self._ready(operator.worker_names), self.describe)
+        wait_until(lambda: published() and self._ready(operator.worker_names), self.describe)
         self.create(operator.launcher())
 
     def _ready(self, names):
@@ -87,7 +88,7 @@ class Namespace:
             states = {c["type"] for job in jobs for c in job["status"].get("conditions", [])}
             return states & {"Complete", "Failed"}
 
-        return until(ended, self.describe).pop()
+        return wait_until(ended, self.describe).pop()
 
     def logs(self, pod, *options):
         return self.kubectl("logs", pod["metadata"]["name"], *options, check=False).stdout

@@ -4,25 +4,15 @@ import contextlib
 import os
 import subprocess
 import sys
-import time
 import uuid
 from pathlib import Path
 
 import psutil
 
-from tests.harness import ENVIRONMENTS, PATIENCE_S, ROOT, lacking
+from tests.harness import ENVIRONMENTS, PATIENCE_S, ROOT, lacking, wait_until
 
 PATH = f"{ENVIRONMENTS}/kubernetes/bin:/usr/sbin:/usr/bin:{Path(sys.executable).parent}"
 ENVIRONMENT = {"PATH": PATH, "HOME": "/run/home", "LANG": "C.UTF-8"}
-
-
-def until(condition, what, patience=PATIENCE_S):
-    """Return the first true result of `condition`. `what` may be a function, called on failure."""
-    deadline = time.monotonic() + patience
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"waited in vain: {what() if callable(what) else what}"
-        time.sleep(0.2)
-    return result
 
 
 class Sandbox:
@@ -105,7 +95,7 @@ class Sandbox:
         self._unshare.wait(PATIENCE_S)
         self._unshare.stdout.close()
         for cgroup in self._cgroups:
-            until(lambda cgroup=cgroup: _remove_cgroup(cgroup), f"{cgroup} to empty")
+            wait_until(lambda cgroup=cgroup: _remove_cgroup(cgroup), f"{cgroup} to empty")
 
 
 def _make_cgroups(name):
@@ -119,6 +109,9 @@ def _make_cgroups(name):
             continue
         cgroup = hierarchy / path.lstrip("/") / name
         cgroup.mkdir()
+        # A whole machine gets a few times the share of one test job, which is three sessions.
+        if "cpu" in controllers.split(","):
+            (cgroup / "cpu.shares").write_text(str(4 * 1024))
         if controllers == "cpuset":
             for setting in ("cpuset.cpus", "cpuset.mems"):
                 (cgroup / setting).write_text((cgroup.parent / setting).read_text())

@@ -1,6 +1,6 @@
 """A real slurmctld on the head host and a slurmd on each of the others."""
 
-from .sandbox import until
+from tests.harness import wait_until
 
 # With cgroups, as on real clusters, no process escapes the end of its step.
 CONFIG = """\
@@ -38,4 +38,4 @@ def start_slurm(network):
     def idle():
         return network.head.run("sinfo", "-h", "-o", "%D %T", check=False).stdout == "2 idle\n"
 
-    until(idle, "Slurm's nodes to be idle")
+    wait_until(idle, "Slurm's nodes to be idle")

@@ -59,7 +59,7 @@ static void save(void) {
 }
 
 static void *send_late(void *unused) {
-    sleep(12);
+    sleep(7); /* longer than the tests' limit for an idle rank */
     MPI_Send(&rank, 1, MPI_INT, (rank + 1) % size, 99, own);
     return unused;
 }
