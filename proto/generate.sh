@@ -8,9 +8,9 @@ out=${1:-hangwatch/rpc}
 # below 5. So the generator is old, and has an environment of its own.
 tools=.venv-protoc
 if [ ! -e $tools/.ready ]; then
-  "${PYTHON:-python3}" -m venv $tools
-  $tools/bin/pip install --quiet grpcio-tools==1.59.5 mypy-protobuf==3.5.0 'setuptools<80' 2>&1 | grep -v '^WARNING' || true
-  $tools/bin/python -c 'import grpc_tools' && touch $tools/.ready
+  "${PYTHON:-python3}" -m venv --without-pip $tools
+  .venv/bin/uv pip install --quiet --python $tools grpcio-tools==1.59.5 mypy-protobuf==3.5.0 'setuptools<80'
+  touch $tools/.ready
 fi
 
 draft=$(mktemp -d)
