@@ -17,6 +17,7 @@ from hangwatch.bundle.findings import gather
 from hangwatch.bundle.write import pack_bundle
 from hangwatch.diagnosis import diagnose
 from hangwatch.errors import UserError
+from hangwatch.model.base import Value
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.operation import OperationKind, OperationMode
 from hangwatch.model.rank import Life
@@ -72,6 +73,9 @@ def damage(record, rng):
     """Replaces one field, at any depth."""
     field = rng.choice(fields_of(type(record)))
     value = getattr(record, field.name)
+    if isinstance(value, Value):  # it may be a default, which every other record shares
+        value = msgspec.structs.replace(value)
+        msgspec.structs.force_setattr(record, field.name, value)
     parts = value.values() if isinstance(value, dict) else value
     parts = parts if isinstance(value, dict | tuple | list) else [value]
     records = [part for part in parts if isinstance(part, msgspec.Struct)]
