@@ -7,20 +7,22 @@ from concurrent.futures import ThreadPoolExecutor
 
 from hangwatch.agent.rank import RankAgent
 from hangwatch.model.stack import Dump
+from hangwatch.model.timeouts import Timeouts
 
-# py-spy needs about 30 ms of CPU for a process, but waiting ranks may be spinning on every core.
-PYTHON_STACKS_S = 6.0
 NATIVE_STACKS_S = 4.0  # a process with PyTorch loaded takes 1.5 s
 
 
 def collect(
-    agents: Sequence[RankAgent], interrupt: bool = False, native: Collection[int] = ()
+    agents: Sequence[RankAgent],
+    timeouts: Timeouts,
+    interrupt: bool = False,
+    native: Collection[int] = (),
 ) -> dict[RankAgent, Dump]:
     """Takes the stacks of all these ranks in parallel.
 
     `interrupt` allows the faulthandler fallback; `native` ranks are paused for C frames.
     """
-    deadline = time.monotonic() + PYTHON_STACKS_S
+    deadline = time.monotonic() + timeouts.stacks
 
     def one(agent: RankAgent) -> Dump:
         dump = agent.dump(deadline, interrupt)

@@ -216,7 +216,8 @@ class HostAgent:
             agents = self._of_world(request.world) if request.stacks != pb.Collect.NONE else []
             interrupt = request.stacks in (pb.Collect.FALLBACK, pb.Collect.NATIVE)
             native = set(request.ranks) if request.stacks == pb.Collect.NATIVE else set()
-            future = self._collectors.submit(collect, agents, interrupt, native)
+            timeouts = self._options.timeouts
+            future = self._collectors.submit(collect, agents, timeouts, interrupt, native)
             future.add_done_callback(lambda done: self._post((request, done)))
         elif which == "end" and not command.end.world:
             self.on_kill()

@@ -17,6 +17,7 @@ from hangwatch.model.evidence import Evidence
 from hangwatch.model.rank import RankState
 from hangwatch.model.run import Host
 from hangwatch.model.stack import Dump, Frame
+from hangwatch.model.timeouts import Timeouts
 from hangwatch.os_text import as_text
 from hangwatch.probe.launchers import Seat
 
@@ -32,14 +33,14 @@ def watch(job: Job, seconds: float) -> tuple[Evidence, Host]:
         RankAgent(process.pid, host, Seat(job.world, rank, job.size))
         for rank, process in sorted(job.ranks.items())
     ]
-    collect(agents)  # so that the agents know which threads only spin in a call
+    collect(agents, Timeouts())  # so that the agents know which threads only spin in a call
     time.sleep(QUIET_S)
     motions = {agent: Motion(agent.pid) for agent in agents if pyspy.is_python(agent.pid)}
     states, watched = _follow(agents, motions, seconds)
     moved = {agent for agent, motion in motions.items() if motion.moved}
-    dumps = collect(agents)
+    dumps = collect(agents, Timeouts())
     if not moved:  # a job that is seen to work is not paused
-        dumps |= collect(chosen := _one_of_each_kind(dumps), native=job.ranks)
+        dumps |= collect(chosen := _one_of_each_kind(dumps), Timeouts(), native=job.ranks)
         moved = _moved_natively([a for a in chosen if dumps[a].source == "none"], dumps)
     native = {_stack(dump): dump for dump in dumps.values() if _native_stack(dump)}
     for agent, state in states.items():
@@ -111,5 +112,5 @@ def _moved_natively(agents: Collection[RankAgent], dumps: dict[RankAgent, Dump])
         return operation.name if operation else None
 
     readable = [agent for agent in agents if _native_stack(dumps[agent])]
-    again = collect(readable, native={agent.seat.rank for agent in readable})
+    again = collect(readable, Timeouts(), native={agent.seat.rank for agent in readable})
     return {a for a, dump in again.items() if _native_stack(dump) and call(dump) != call(dumps[a])}

@@ -15,9 +15,8 @@ from hangwatch.model.run import Host
 from hangwatch.model.verdict import Verdict
 from hangwatch.rpc import watch_pb2 as pb
 
-# A little more than the agents allow themselves.
-_PYTHON_STACKS_S = 6.5
-_NATIVE_STACKS_S = 10.5
+_ANSWER_S = 0.5  # beyond what the agents allow themselves
+_NATIVE_S = 4.0  # which they add for native frames
 _HURRIED_S = 2.0
 _MOST_NATIVE = 3  # of culprits, and again of bystanders
 _EARLY_STACKS_S = 5.0  # of the whole job standing still; again at four times as long, and so on
@@ -26,6 +25,7 @@ _EARLY_STACKS_S = 5.0  # of the whole job standing still; again at four times as
 class EvidenceCollector:
     def __init__(self, job: Job, hosts: Hosts, plan: Plan) -> None:
         self.job, self.hosts, self._plan = job, hosts, plan
+        self._patience = job.timeouts.stacks + _ANSWER_S
         self._early_due = _EARLY_STACKS_S
         self._early = Evidence(0, {}), 0.0
 
@@ -69,7 +69,7 @@ class EvidenceCollector:
     async def second_round(self, hurried: bool = False) -> Evidence:
         """Returns fresh evidence with stacks, taken without touching any rank."""
         first = {rank: (s.host, s.marker) for rank, s in self.job.members.items()}
-        round_ = await self._ask(pb.Collect.PYTHON, _HURRIED_S if hurried else _PYTHON_STACKS_S)
+        round_ = await self._ask(pb.Collect.PYTHON, _HURRIED_S if hurried else self._patience)
         earlier = {
             rank: marker for rank, (host, marker) in first.items() if host in round_.answered
         }
@@ -101,7 +101,7 @@ class EvidenceCollector:
         """Adds the stacks that py-spy could not read. It signals ranks, so it follows a verdict."""
         if not (lacking := without_stacks(evidence)):
             return evidence
-        found = (await self._ask(pb.Collect.FALLBACK, _PYTHON_STACKS_S, lacking)).dumps
+        found = (await self._ask(pb.Collect.FALLBACK, self._patience, lacking)).dumps
         return replace(
             evidence, dumps=evidence.dumps | {r: found[r] for r in lacking if r in found}
         )
@@ -109,7 +109,7 @@ class EvidenceCollector:
     async def with_native_stacks(self, evidence: Evidence, verdict: Verdict) -> Evidence:
         """Adds those of the culprits and of one rank of each other kind, which it pauses."""
         ranks = verdict.example_ranks(_MOST_NATIVE)
-        found = (await self._ask(pb.Collect.NATIVE, _NATIVE_STACKS_S, ranks)).dumps
+        found = (await self._ask(pb.Collect.NATIVE, self._patience + _NATIVE_S, ranks)).dumps
         dumps = dict(evidence.dumps)
         for rank in dumps.keys() & found.keys() & set(ranks):
             # The verdict's own stacks stay as they were, in case the rank has moved since.
