@@ -11,7 +11,6 @@ PYTHON_HEADERS = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get
 MPI_HEADERS = $(BIN)/../include
 
 .PHONY: demo quick test test-extra test-cluster test-gpu lint lint-c proto
-.PHONY: basic-environments extra-environments
 
 demo: .venv/.demo
 	$(BIN)/hangwatch demo
@@ -19,11 +18,14 @@ demo: .venv/.demo
 quick: lint
 	$(BIN)/pytest --quiet --numprocesses=auto --dist=worksteal -m "not real"
 
-test: basic-environments
+test: .venv/.dev
+	tests/environments.sh basic
 	$(BIN)/pytest $(PARALLEL) -m "not extra"
 
 # Needs root, and the Debian packages that .ci/run installs.
-test-extra: extra-environments
+test-extra: .venv/.dev
+	tests/environments.sh
+	tests/cluster/tools.sh
 	$(BIN)/pytest $(PARALLEL) -m extra
 
 # A part of test-extra. It makes network namespaces, and runs Slurm and Kubernetes inside them.
@@ -39,13 +41,6 @@ test-gpu: .venv/.dev
 	test -n "$(TEST_GPU_PYTHON)" || tests/environments.sh nccl
 	CI=true $(BIN)/pytest --exitfirst tests/gpu
 	$(BIN)/python -m benchmarks gpu
-
-basic-environments: .venv/.dev
-	tests/environments.sh basic
-
-extra-environments: .venv/.dev
-	tests/environments.sh
-	tests/cluster/tools.sh
 
 lint: .venv/.dev lint-c build/proto/.checked
 	$(BIN)/ruff check .
