@@ -9,8 +9,6 @@ from hangwatch.agent.rank import RankAgent
 from hangwatch.model.stack import Dump
 from hangwatch.model.timeouts import Timeouts
 
-NATIVE_STACKS_S = 4.0  # a process with PyTorch loaded takes 1.5 s
-
 
 def collect(
     agents: Sequence[RankAgent],
@@ -27,7 +25,7 @@ def collect(
     def one(agent: RankAgent) -> Dump:
         dump = agent.dump(deadline, interrupt)
         if agent.seat.rank in native:
-            return agent.stacks.with_native_frames(dump, time.monotonic() + NATIVE_STACKS_S)
+            return agent.stacks.with_native_frames(dump, time.monotonic() + timeouts.native_stacks)
         return dump
 
     with ThreadPoolExecutor(min(32, 8 * (os.cpu_count() or 1))) as pool:

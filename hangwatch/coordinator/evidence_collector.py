@@ -16,7 +16,6 @@ from hangwatch.model.verdict import Verdict
 from hangwatch.rpc import watch_pb2 as pb
 
 _ANSWER_S = 0.5  # beyond what the agents allow themselves
-_NATIVE_S = 4.0  # which they add for native frames
 _HURRIED_S = 2.0
 _MOST_NATIVE = 3  # of culprits, and again of bystanders
 _EARLY_STACKS_S = 5.0  # of the whole job standing still; again at four times as long, and so on
@@ -109,7 +108,8 @@ class EvidenceCollector:
     async def with_native_stacks(self, evidence: Evidence, verdict: Verdict) -> Evidence:
         """Adds those of the culprits and of one rank of each other kind, which it pauses."""
         ranks = verdict.example_ranks(_MOST_NATIVE)
-        found = (await self._ask(pb.Collect.NATIVE, self._patience + _NATIVE_S, ranks)).dumps
+        seconds = self._patience + self.job.timeouts.native_stacks
+        found = (await self._ask(pb.Collect.NATIVE, seconds, ranks)).dumps
         dumps = dict(evidence.dumps)
         for rank in dumps.keys() & found.keys() & set(ranks):
             # The verdict's own stacks stay as they were, in case the rank has moved since.

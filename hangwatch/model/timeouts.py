@@ -50,6 +50,7 @@ class Timeouts(Value, frozen=True):
 
     # Around a verdict.
     stacks: float = 6.0  # py-spy needs 30 ms, but waiting ranks may be spinning on every core
+    native_stacks: float = 4.0  # on top of that; a process with PyTorch loaded takes 1.5 s
     resting: float = 1.0  # a rank that has been idle for less than this is still at work
     before_group_timeout: float = 30.0  # to take stacks while the ranks live
     first_back_off: float = 0.5  # after a second round that showed nothing; it doubles each time
