@@ -17,10 +17,11 @@ def regroup(jobs: Sequence[Job]) -> None:
             job.strays = ()
     led = {stray for job in jobs for stray in job.strays}
     waiting = [job for job in jobs if not job.strays and job not in led and _lacks_ranks(job)]
-    states = [state for job in waiting for state in job.states.values()]
-    if len(waiting) > 1 and are_one_job(states, waiting[0].timeouts):
-        waiting[0].strays = tuple(waiting[1:])
-        led.update(waiting[1:])
+    if len(waiting) > 1:
+        states = [state for job in waiting for state in job.states.values()]
+        if are_one_job(states, waiting[0].timeouts):
+            waiting[0].strays = tuple(waiting[1:])
+            led.update(waiting[1:])
     for job in jobs:
         job.is_stray = job in led
 
