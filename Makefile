@@ -50,7 +50,7 @@ lint: .venv/.dev lint-c build/proto/.checked
 
 # C++ needs CUDA's headers, so its warnings are errors where the tests compile it.
 lint-c: build/lint-c
-build/lint-c: .venv/.dev $(C_FILES) .clang-format .clang-tidy
+build/lint-c: .venv/.dev $(C_FILES) .clang-format .clang-tidy Makefile
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs --max-procs=$$(nproc) -I{} \
 	  $(BIN)/clang-tidy --quiet {} -- -Wall -Wextra -Werror -isystem $(PYTHON_HEADERS) -isystem $(MPI_HEADERS)
