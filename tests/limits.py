@@ -20,8 +20,8 @@ def changed(table, **seconds):
     return table
 
 
-# Limits that allow for a slow start stay as they are, or a busy machine would reach them.
-SHORT = changed(REAL, idle=4, leaving=4, polling=8, back_at_work=2)
+# Limits that allow for a slow start or exit stay as they are, or a busy machine would reach them.
+SHORT = changed(REAL, idle=4, polling=8, back_at_work=2)
 # For tests that wait for a stall. It still comes after an idle rank's hang would have.
 SHORT_STALL = changed(SHORT, stall=7)
 SHORT_LOSS = changed(SHORT, large_loss=5)  # for tests that wait for a slowdown
