@@ -9,14 +9,13 @@ from pathlib import Path
 from hangwatch.bundle.findings import gather
 from hangwatch.model.ranges import parse_ranges
 from hangwatch.report.document import incident_document
+from tests.golden.wording import text_of
 from tests.harness import wait_until
 
 
 def assert_mentions(incident, *facts):
     """Each fact of the job, such as a name, a path or a number, is somewhere in the verdict."""
-    parts = [incident["summary"], incident["next"], *incident["notes"]]
-    parts += [culprit["doing"] for culprit in incident["culprits"]]
-    assert_has_words("\n".join(parts), *facts)
+    assert_has_words(text_of(incident), *facts)
 
 
 def assert_has_words(text, *words):

@@ -18,7 +18,7 @@ def train(jobs, *arguments, options=("--nccl-trace",), **more):
     """Runs two ranks under `hangwatch run`. TEST_GPU_PYTHON names another CUDA build of PyTorch."""
     built_plugin()
     python = (IS_REAL and os.environ.get("TEST_GPU_PYTHON")) or python_in("nccl")
-    variables = _LOOPBACK_ONLY if IS_REAL else building.variables(spins=False)
+    variables = _LOOPBACK_ONLY if IS_REAL else building.variables("nccl", spins=False)
     command = [*elastic_torchrun(python, 2), TRAIN]
     settings = [f"{name}={value}" for name, value in variables.items()]
     return jobs.run("env", *settings, *command, *arguments, options=options, **more)

@@ -23,7 +23,7 @@ NCCL_SETTINGS = {
 }
 
 
-def variables(environment="nccl", spins=True):
+def variables(environment, spins):
     """Returns the variables under which that environment's Python has eight stand-in GPUs."""
     prefix = Path(python_in(environment)).parents[1]
     (nvidia,) = prefix.glob("lib/python3*/site-packages/nvidia")
