@@ -21,7 +21,8 @@ def changed(table, **seconds):
 
 
 # Limits that allow for a slow start or exit stay as they are, or a busy machine would reach them.
-SHORT = changed(REAL, idle=4, polling=8, back_at_work=2)
+# Those for taking stacks grow, for the same reason: a job that has its stacks waits no longer.
+SHORT = changed(REAL, idle=4, polling=8, back_at_work=2, stacks=30, native_stacks=30)
 # For tests that wait for a stall. It still comes after an idle rank's hang would have.
 SHORT_STALL = changed(SHORT, stall=7)
 SHORT_LOSS = changed(SHORT, large_loss=5)  # for tests that wait for a slowdown

@@ -17,7 +17,6 @@ from hangwatch.os_text import as_bytes, as_text
 from hangwatch.probe.code import both_ends
 from hangwatch.report.formats import FORMATS
 from tests.harness import HANGWATCH, PATIENCE_S, Job, hangwatch, wait_until
-from tests.limits import SHORT, changed
 
 ODD, SPELLED = os.fsdecode(b"caf\xe9"), r"caf\udce9"
 
@@ -121,9 +120,8 @@ def test_both_ends_of_a_deep_stack_are_kept(jobs, end):
     # It is too deep for py-spy, and with so small a stack, for pystack unless that gets more.
     small = "sh", "-c", 'ulimit -S -s 1024; exec "$@"', "sh"
     run = HANGWATCH, "run", "--out=out", "--timeout=3"
-    limits = changed(SHORT, stacks=PATIENCE_S)  # reading it takes most of a second of CPU
     script = jobs.script(RECURSION.format(end))
-    job = jobs.bare(*small, *run, sys.executable, script, limits=limits)
+    job = jobs.bare(*small, *run, sys.executable, script)
     incident = job.incident()
     assert incident["culprits"][0]["function"] == "bottom"
     names = [frame["function"] for frame in main_stack(incident)]

@@ -5,11 +5,13 @@ import sys
 from pathlib import Path
 
 from tests.harness import PATIENCE_S, ROOT, python_in, wait_until
-from tests.limits import SHORT_STALL, variables
+from tests.limits import REAL, SHORT_STALL, changed, variables
 from tests.naps import napping
 
 HANGWATCH = [sys.executable, "-m", "hangwatch"]
 TRAIN = ROOT / "tests/cluster/programs/train.py"
+# The coordinator waits out the time for stacks when a host has been cut off.
+LIMITS = changed(SHORT_STALL, stacks=REAL.stacks, native_stacks=REAL.native_stacks)
 
 
 def tool(environment, name="python"):
@@ -33,7 +35,7 @@ class Job:
 
     def start(self, host, *words, env=None):
         # As if the user's home were on the shared file system.
-        env = {"XDG_CONFIG_HOME": self.shared, **variables(SHORT_STALL), **(env or {})}
+        env = {"XDG_CONFIG_HOME": self.shared, **variables(LIMITS), **(env or {})}
         with self.log.open("a") as log:
             return host.start(*HANGWATCH, *words, env=env, stdout=log, stderr=log)
 
