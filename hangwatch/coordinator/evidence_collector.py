@@ -16,16 +16,14 @@ from hangwatch.model.verdict import Verdict
 from hangwatch.rpc import watch_pb2 as pb
 
 _ANSWER_S = 0.5  # beyond what the agents allow themselves
-_HURRIED_S = 2.0
 _MOST_NATIVE = 3  # of culprits, and again of bystanders
-_EARLY_STACKS_S = 5.0  # of the whole job standing still; again at four times as long, and so on
 
 
 class EvidenceCollector:
     def __init__(self, job: Job, hosts: Hosts, plan: Plan) -> None:
         self.job, self.hosts, self._plan = job, hosts, plan
         self._patience = job.timeouts.stacks + _ANSWER_S
-        self._early_due = _EARLY_STACKS_S
+        self._early_due = job.timeouts.early_stacks
         self._early = Evidence(0, {}), 0.0
 
     def evidence(self) -> Evidence:
@@ -68,7 +66,8 @@ class EvidenceCollector:
     async def second_round(self, hurried: bool = False) -> Evidence:
         """Returns fresh evidence with stacks, taken without touching any rank."""
         first = {rank: (s.host, s.marker) for rank, s in self.job.members.items()}
-        round_ = await self._ask(pb.Collect.PYTHON, _HURRIED_S if hurried else self._patience)
+        seconds = self.job.timeouts.hurried_stacks if hurried else self._patience
+        round_ = await self._ask(pb.Collect.PYTHON, seconds)
         earlier = {
             rank: marker for rank, (host, marker) in first.items() if host in round_.answered
         }
@@ -84,8 +83,8 @@ class EvidenceCollector:
     def wants_stacks(self, evidence: Evidence) -> bool:
         """Tells whether to keep stacks now, in case a scheduler ends ranks and agents at once."""
         still = min((s.quiet_for for s in evidence.ranks.values() if s.life != "gone"), default=0)
-        if still < _EARLY_STACKS_S:
-            self._early_due = _EARLY_STACKS_S
+        if still < self.job.timeouts.early_stacks:
+            self._early_due = self.job.timeouts.early_stacks
         # In a large job a round takes seconds, and must not be in the way of a verdict's own.
         due = max(self._early_due, 3 * evidence.learned.step, 2 * self.hosts.interval)
         if not evidence.many_hosts or still < due:

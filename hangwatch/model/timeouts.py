@@ -1,7 +1,8 @@
-"""Every limit of time that a verdict or a decision rests on, in seconds.
+"""The limits of time that a verdict, or a decision to kill or restart, rests on, in seconds.
 
 The table is a value that comes with the evidence, so a test can shrink it. docs/causes.md gives the
-reason for each `Limit`, and a test checks its figures against these.
+reason for each `Limit`, and a test checks its figures against these. How long a signal waits for
+work such as a checkpoint is fixed, in signalling.py and agent/system/work.py.
 """
 
 from typing import Literal
@@ -51,6 +52,8 @@ class Timeouts(Value, frozen=True):
     # Around a verdict.
     stacks: float = 6.0  # py-spy needs 30 ms, but waiting ranks may be spinning on every core
     native_stacks: float = 4.0  # on top of that; a process with PyTorch loaded takes 1.5 s
+    hurried_stacks: float = 2.0  # when a signal is about to end the job
+    early_stacks: float = 5.0  # of the whole job standing still; again at four times as long
     resting: float = 1.0  # a rank that has been idle for less than this is still at work
     before_group_timeout: float = 30.0  # to take stacks while the ranks live
     first_back_off: float = 0.5  # after a second round that showed nothing; it doubles each time
