@@ -13,6 +13,7 @@ from hangwatch.rpc import codec
 from hangwatch.rpc import watch_pb2 as pb
 from hangwatch.rpc.channel import Connection
 from hangwatch.rpc.secret import read_secret
+from hangwatch.versions import OtherVersion
 
 _STATUS_S = 15.0
 _SNAPSHOT_S = 90.0  # two rounds of stacks for each job, perhaps after a verdict's own
@@ -45,7 +46,10 @@ def snapshot_of(folder: RunFolder) -> list[Path]:
 
 
 def _call(folder: RunFolder, method: str, request: object, seconds: float) -> Any:
-    plan = folder.read_plan()
+    try:
+        plan = folder.read_plan()
+    except OtherVersion as error:  # a run that was killed outright leaves its plan behind
+        raise UserError(f"{error}, or use `hangwatch report` if the run has ended") from None
     connection = Connection(plan.address, read_secret(folder.secret))
     try:
         return getattr(connection.stub, method)(

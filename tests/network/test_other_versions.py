@@ -175,6 +175,7 @@ def test_commands_refuse_a_live_run_of_another_version(tmp_path, stamp, version)
         done = hangwatch(*command, tmp_path)
         assert (done.returncode, done.stderr.count("\n")) == (2, 1)
         assert naming_both(done.stderr, version)
+        assert ("hangwatch report" in done.stderr) == (command[0] != "coordinator")
     # After a failure, `hangwatch run` would start it again.
     done = hangwatch("coordinator", "--supervised", "--run", tmp_path, input="")
     assert (done.returncode, len(naming_both(done.stderr, version))) == (0, 1)
