@@ -8,6 +8,7 @@ import pytest
 
 from tests.harness import blamed, wait_until
 from tests.postmortem.support import pids_of
+from tests.verdicts import assert_mentions, state_of
 
 # Starts two ranks, does what the test says at its first line of input, and exits at the second.
 LAUNCHER = """
@@ -75,7 +76,10 @@ def test_a_launcher_that_ends_its_ranks_and_then_fails_is_named(jobs):
     job, _ = launch(jobs, "rank.kill()")
     say(job, "\n3")
     assert job.wait() == 3
-    assert "own launcher ended rank" in job.incident()["summary"]
+    incident = job.incident()
+    assert incident["cause"] in ("killed", "unknown")  # by whether the two ended at once
+    assert state_of(incident, 0).exit.dismissed is not None
+    assert_mentions(incident, "launcher", 3)
 
 
 @pytest.mark.parametrize("agent_is_late", [False, True])

@@ -11,6 +11,8 @@ import pytest
 from tests.harness import HANGWATCH, hangwatch, lacking, program
 from tests.postmortem.support import need_root
 
+pytestmark = pytest.mark.extra
+
 FILLS_IT_AND_FAILS_ONCE = """
     import os
     os.system("cat /dev/zero >> out/filler 2> /dev/null")

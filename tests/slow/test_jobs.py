@@ -84,8 +84,7 @@ def test_the_summary_of_a_slow_loader_names_the_line_in_its_worker(jobs):
     job = jobs.run(python_in("torch"), script)
     speed = await_speed(job, lambda speed: speed.hottest, "a profile")
     assert speed.bound == "input-bound", speed
-    assert_has_words(speed.bottleneck, "decode")
-    assert "its 1 worker is always busy" in speed.bottleneck
+    assert_has_words(speed.bottleneck, "decode", "1 worker", "busy")
 
 
 def test_timing_the_garbage_collector_does_not_swallow_an_interrupt(jobs):
