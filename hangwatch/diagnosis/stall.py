@@ -44,7 +44,7 @@ class OpenStall(Value, frozen=True):
         moved = [s is None or s.marker != marker or s.life == "gone" for s, marker in states]
         # A rank may be idle for good, like a server, or record nothing, like one with no probe.
         unprobed = (state.activity for state, _ in states if state and not state.probed)
-        works = any(each and each.idle_for < evidence.timeouts.resting for each in unprobed)
+        works = any(each and each.is_working for each in unprobed)
         return all(moved) or ((any(moved) or works) and not suspect_stall(evidence))
 
 

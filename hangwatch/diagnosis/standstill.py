@@ -51,7 +51,7 @@ class Standstill(Value, frozen=True):
             return False
         culprits = self.markers.keys() & self.blamed & evidence.ranks.keys()
         activities = (evidence.ranks[rank].activity for rank in culprits)
-        return any(each and each.idle_for < evidence.timeouts.resting for each in activities)
+        return any(each and each.is_working for each in activities)
 
     def cleared(self, is_clear: bool, now: float) -> "Standstill":
         since = now if self.clear_since is None else self.clear_since

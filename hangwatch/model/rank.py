@@ -50,6 +50,11 @@ class Activity(Record):
     ticking: tuple[int, ...] = ()  # threads that wake by the clock, and do no work
 
     @property
+    def is_working(self) -> bool:
+        """Tells whether work was seen. A short idle time may be only that the watch is new."""
+        return self.idle_for == 0
+
+    @property
     def moves_data(self) -> bool:
         return self.read_rate + self.write_rate >= WORKING_BYTES_PER_S
 

@@ -54,7 +54,6 @@ class Timeouts(Value, frozen=True):
     native_stacks: float = 4.0  # on top of that; a process with PyTorch loaded takes 1.5 s
     hurried_stacks: float = 2.0  # when a signal is about to end the job
     early_stacks: float = 5.0  # of the whole job standing still; again at four times as long
-    resting: float = 1.0  # a rank that has been idle for less than this is still at work
     before_group_timeout: float = 30.0  # to take stacks while the ranks live
     first_back_off: float = 0.5  # after a second round that showed nothing; it doubles each time
     longest_back_off: float = 30.0

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from hangwatch.agent.rank import QUIET_S
 from hangwatch.diagnosis.lifecycle import Event, State, step
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.rank import Activity, Exit
@@ -17,6 +18,7 @@ class VirtualJob:
     def __init__(self, kill_after=None, timeout=None):
         self.state, self.timeout = State(kill_after), timeout
         self.now = self.moved_at = 0.0
+        self.is_watch_new = False  # its agent has had no core, and has sampled it only once since
         self.marker, self.doing, self.is_readable = 1, "moves", True
         self.function, self.is_at_prompt = "save", False
         self.actions, self.requests = [], []
@@ -27,7 +29,7 @@ class VirtualJob:
             self.doing = doing
 
     def evidence(self, **fields):
-        quiet = self.now - self.moved_at
+        quiet = QUIET_S if self.is_watch_new else self.now - self.moved_at
         waiter, culprit = rank(0, 2, quiet, call("Barrier")), rank(1, 2, quiet)
         if self.doing == "blocks":
             culprit.activity = Activity(Blocker("pipe"), idle_for=quiet, frozen_for=quiet)

@@ -182,6 +182,17 @@ def test_a_hang_at_a_prompt_is_spared_and_a_later_one_is_not():
     assert job.run("blocks", 10) == ["report", "close", "kill"]
 
 
+@pytest.mark.parametrize(("then", "told"), [("blocks", []), ("computes", ["resolve"])])
+def test_a_hang_is_over_once_work_is_seen_and_not_when_its_agent_has_lost_sight_of_it(then, told):
+    job = VirtualJob()
+    assert job.run("blocks", 20) == ["report"]
+    job.is_watch_new = True
+    assert job.run(then, 10) == told
+    job.is_watch_new = False
+    job.moved_at = job.now
+    assert job.run(then, 14) == []
+
+
 def test_a_debugger_that_comes_after_the_verdict_stops_the_kill():
     job = VirtualJob(kill_after=30.0, timeout=3.0)
     assert job.run("blocks", 20) == ["report"]
