@@ -8,11 +8,16 @@ from tests.harness import ROOT, python_in
 EXAMPLES = ROOT / "examples" / "hangs"
 PROGRAMS = Path(__file__).with_name("programs")
 C10D_ON_LOOPBACK = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
+_reserved = []
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """It stays bound, so the kernel gives it to no other test, yet a server can listen on it."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    _reserved.append(holder)
+    return holder.getsockname()[1]
 
 
 def free_address():
