@@ -24,6 +24,8 @@ _UNUSED = shutil.ignore_patterns(
     "pydoc_data", "tkinter", "turtledemo", "_tkinter*", "_test*",
 )  # fmt: skip
 _OF_EXTRAS = ("alembic", "apprise", "psycopg", "psycopg-binary")  # where they are installed
+# Debian's Python would look only in dist-packages.
+_SITE = "import os, site; site.addsitedir(os.path.dirname(__file__) + '/site-packages')\n"
 
 
 def build(folder: Path) -> None:
@@ -34,6 +36,7 @@ def build(folder: Path) -> None:
         script.chmod(0o755)
     shutil.copytree(sysconfig.get_path("stdlib"), library, ignore=_UNUSED)
     shutil.copytree(Path(hangwatch.__file__).parent, packages / "hangwatch", ignore=_UNUSED)
+    (library / "sitecustomize.py").write_text(_SITE)
     found: set[str] = set()
     for name in ("hangwatch", *_OF_EXTRAS):
         _distributions(name, found)
