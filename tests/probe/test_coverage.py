@@ -34,4 +34,5 @@ def test_coverage_counts_the_jobs_files_alone(jobs, start):
         measured.append(
             {Path(name).name: sorted(data.lines(name)) for name in data.measured_files()}
         )
-    assert measured[0] == measured[1] and list(measured[0]) == ["train.py"]
+    assert measured[0] == measured[1]
+    assert measured[0].keys() - {"sitecustomize.py"} == {"train.py"}  # Debian's Python has one
