@@ -107,8 +107,15 @@ def _is_settled(state: RankState, timeouts: Timeouts) -> bool:
         return False
     if state.exit and state.life == "gone" and state.has_failed and state.exit.age < still:
         return False  # it is a crash, once the other ranks' ends have been heard of
+    return not is_leaving(state, timeouts)
+
+
+def is_leaving(state: RankState, timeouts: Timeouts) -> bool:
+    """Tells whether a rank's program has ended too lately to say what comes of it.
+
+    One that is on its way out will soon be a crash. One that never joined may have been a helper
+    script, with the real program still to come.
+    """
     if state.exit is None or any(operation.kind == "finalize" for operation in state.pending):
-        return True
-    # One that is on its way out will soon be a crash. One that never joined may have been a helper
-    # script, with the real program still to come.
-    return state.exit.age >= timeouts.leaving.seconds or (state.life == "gone" and state.joined)
+        return False
+    return state.exit.age < timeouts.leaving.seconds and not (state.life == "gone" and state.joined)

@@ -10,7 +10,7 @@ from hangwatch.coordinator.learned_pauses import PauseLearner
 from hangwatch.diagnosis import diagnose
 from hangwatch.durations import format_duration
 from hangwatch.model.evidence import LearnedPauses
-from hangwatch.model.rank import Activity
+from hangwatch.model.rank import Activity, Exit, Failure
 from hangwatch.model.stack import Blocker, Dump, Frame, Thread
 from hangwatch.model.timeouts import Limit, Timeouts
 from tests.diagnosis.ranks import SPINNING, blame, call, evidence_of, idle, rank
@@ -55,6 +55,15 @@ def writing(_seconds):
 )
 def test_each_kind_of_pause_has_its_own_time(ranks_at, expected):
     assert first_verdict(ranks_at) == expected
+
+
+@pytest.mark.parametrize("worked_for", [0, 60])
+def test_a_rank_that_raises_has_its_time_to_leave_however_long_the_others_have_waited(worked_for):
+    def ranks_at(t):
+        end = Exit(t, orderly=True, failure=Failure("OSError", "cannot save"))
+        return awaited(writing, life="exiting", exit=end)(worked_for + t)
+
+    assert first_verdict(ranks_at) == (8, "rank-exited", [1])
 
 
 def test_a_native_thread_that_spins_in_its_calls_does_not_make_a_blocked_rank_busy():

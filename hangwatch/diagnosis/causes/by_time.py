@@ -3,7 +3,7 @@
 from functools import cache
 
 from hangwatch.diagnosis import graph, locate, overdue
-from hangwatch.diagnosis.case import Case
+from hangwatch.diagnosis.case import Case, is_leaving
 from hangwatch.diagnosis.causes import cycle, exited, missing, stuck, transport, unknown
 from hangwatch.diagnosis.verdicts import judged
 from hangwatch.model.rank import RankState
@@ -80,6 +80,9 @@ def rule(case: Case) -> Verdict | None:
     # How long the others have waited says nothing against a rank that has only just arrived.
     gone = case.heard.keys() - case.living.keys()
     if any(map(case.has_just_moved, left | gone | case.waits.keys())):
+        return None
+    may_yet_crash = any(is_leaving(case.ranks[rank], case.timeouts) for rank in left)
+    if may_yet_crash and not overdue.fixed_limit(case):
         return None
     if left and overdue.have_waited(case, case.timeouts.idle):
         left = {rank for rank in left if case.ranks[rank].has_failed} or left
