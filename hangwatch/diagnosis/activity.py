@@ -100,7 +100,7 @@ def _with_stacks(spell: Spell, sample: Sample) -> Spell:
     awaited = (t for t in sample.dump.threads if t.tid in (*sample.trail, sample.main_tid))
     frames = tuple(frame for thread in awaited for frame in thread.frames)
     lines, functions = hash(frames), hash(tuple(f.function for f in frames if f.is_users))
-    is_new = bool(spell.places) and not spell.activity.idle_for
+    is_new = bool(spell.places) and spell.activity.is_working
     return replace(
         spell,
         dump=sample.dump,
