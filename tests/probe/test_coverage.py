@@ -31,8 +31,7 @@ def test_coverage_counts_the_jobs_files_alone(jobs, start):
         (file,) = job.folder.glob(".coverage*")
         data = coverage.CoverageData(str(file))
         data.read()
-        measured.append(
-            {Path(name).name: sorted(data.lines(name)) for name in data.measured_files()}
-        )
+        measured.append({name: sorted(data.lines(name)) for name in data.measured_files()})
     assert measured[0] == measured[1]
-    assert measured[0].keys() - {"sitecustomize.py"} == {"train.py"}  # Debian's Python has one
+    names = {Path(name).name for name in measured[0]}
+    assert names - {"sitecustomize.py"} == {"train.py"}  # Debian's Python has one
