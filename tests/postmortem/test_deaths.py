@@ -7,6 +7,7 @@ from hangwatch.model.evidence import Evidence
 from hangwatch.model.operation import Operation
 from hangwatch.model.rank import Exit, Failure, RankState
 from hangwatch.model.stack import Frame
+from tests.golden.wording import assert_golden
 
 WAITING = (Operation(1, "Allreduce", "collective"),)
 LINE = (Frame("step", "/app/train.py", 3),)
@@ -124,6 +125,11 @@ def test_across_hosts_a_rank_that_its_launcher_ended_is_no_rival_of_one_that_was
     ends = (killed(1.2, dismissed=1.21), WAITING), (killed(), WAITING)
     assert blame(*ends, hosts="ab", status=1) == ("killed", [1])
     assert blame(*ends, (killed(), WAITING), hosts="abc", status=1) == ("unknown", [])
+
+
+def test_a_failed_launcher_is_said_to_have_ended_its_rank():
+    state = RankState("w", 0, 1, "a", 9, "gone", exit=DISMISSED)
+    assert_golden("crashes", diagnose(Evidence(1, {0: state}, status=3)))
 
 
 def test_a_launcher_that_fails_is_held_to_the_rank_that_it_ended_unless_that_was_long_ago():
