@@ -12,10 +12,10 @@ from hangwatch.attach.watch import watch
 from hangwatch.bundle.folder import RunFolder
 from hangwatch.bundle.format import bundle_name
 from hangwatch.bundle.write import write_bundle
-from hangwatch.diagnosis import diagnose_hang
 from hangwatch.errors import UserError
 from hangwatch.model.run import Bundle, Incident, Run, Summary, utc_now
 from hangwatch.terminal import say
+from hangwatch.verdicts import diagnose_hang
 
 
 def examine(job: Job, seconds: float, out: Path) -> Bundle:

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from hangwatch.bundle.folder import SUMMARY, folders_below
 from hangwatch.bundle.merge import merged
 from hangwatch.bundle.read import NotABundle, read_bundle
-from hangwatch.diagnosis import diagnose, diagnose_hang
 from hangwatch.errors import UserError
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.run import Bundle, Findings, Run, Stall
 from hangwatch.model.verdict import Cause
+from hangwatch.verdicts import diagnose, diagnose_hang
 
 
 def gather(paths: Sequence[Path]) -> Findings:

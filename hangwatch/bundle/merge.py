@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from hangwatch.diagnosis import diagnose_hang
 from hangwatch.model.run import Bundle
+from hangwatch.verdicts import diagnose_hang
 
 
 def merged(bundles: Iterable[Bundle]) -> list[Bundle]:

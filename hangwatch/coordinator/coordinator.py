@@ -22,9 +22,9 @@ from hangwatch.coordinator.server.hosts import Hosts
 from hangwatch.coordinator.slowdowns import SlowdownWatcher
 from hangwatch.coordinator.throughput import Throughput
 from hangwatch.coordinator.watcher import Watcher
-from hangwatch.diagnosis.lifecycle import State
-from hangwatch.diagnosis.restarts import obeyed_signal
+from hangwatch.diagnosis.deaths import obeyed_signal
 from hangwatch.errors import UserError
+from hangwatch.lifecycle.machine import State
 from hangwatch.model.plan import Plan
 from hangwatch.model.run import Run
 from hangwatch.model.speed import Speed

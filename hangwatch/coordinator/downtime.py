@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from itertools import islice
 
+from hangwatch.coordinator.goodput import Goodput, Look
 from hangwatch.coordinator.job import Job
 from hangwatch.coordinator.watcher import Watcher
 from hangwatch.diagnosis.deaths import is_shutdown
-from hangwatch.diagnosis.goodput import Goodput, Look
 from hangwatch.model.run import Downtime, Run
 
 _RANKS_READ = 16  # ranks keep step with each other, but one may be a server that makes none

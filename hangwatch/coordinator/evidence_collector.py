@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from hangwatch.coordinator.job import Job
 from hangwatch.coordinator.server.hosts import Hosts, Round
-from hangwatch.diagnosis.lifecycle import without_stacks
+from hangwatch.lifecycle.machine import without_stacks
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.plan import Plan
 from hangwatch.model.run import Host

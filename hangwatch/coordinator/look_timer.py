@@ -8,7 +8,7 @@ from collections.abc import Collection
 from math import inf
 
 from hangwatch.coordinator.census import Census
-from hangwatch.diagnosis.lifecycle import State
+from hangwatch.lifecycle.machine import State
 from hangwatch.model.timeouts import Timeouts
 
 _RANKS_PER_S = 2000  # a diagnosis reads about six times as many

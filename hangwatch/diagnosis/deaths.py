@@ -200,3 +200,17 @@ def _all_may_be_sigkill(states: Sequence[RankState]) -> bool:
 
 def _is_inside_a_call(state: RankState) -> bool:
     return any(operation.mode != "async" for operation in state.pending)
+
+
+def obeyed_signal(ranks: Sequence[RankState], size: int) -> str:
+    """Names the signal that every rank of a job died of, or handled before it left."""
+    if len(ranks) < size or not all(state.exit for state in ranks):
+        return ""
+    names = []
+    for state in ranks:
+        end = end_of(state)
+        if is_teardown(state):
+            names.append(end.signal or "SIGINT")
+        else:
+            names.append(end.handled)
+    return names[0] if names and all(names) else ""

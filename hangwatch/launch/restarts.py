@@ -8,8 +8,8 @@ from contextlib import suppress
 from hangwatch.bundle.folder import RunFolder
 from hangwatch.coordinator import control
 from hangwatch.deadline import Deadline
-from hangwatch.diagnosis.restarts import Attempt, Decision, attempt_of, decide
 from hangwatch.errors import UserError
+from hangwatch.launch.restart_policy import Attempt, Decision, attempt_of, decide
 from hangwatch.launch.saved_files import SavedFiles
 from hangwatch.launch.supervisor import Supervisor
 from hangwatch.model.plan import Plan

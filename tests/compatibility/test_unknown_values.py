@@ -9,10 +9,10 @@ from hangwatch.bundle.findings import gather
 from hangwatch.bundle.folder import RunFolder
 from hangwatch.bundle.read import read_bundle
 from hangwatch.bundle.write import write_bundle
-from hangwatch.diagnosis import diagnose
 from hangwatch.model.run import Summary
 from hangwatch.model.stack import Blocker
 from hangwatch.report.formats import FORMATS
+from hangwatch.verdicts import diagnose
 from tests.report import samples
 
 

@@ -11,8 +11,8 @@ from hangwatch.coordinator.evidence_collector import EvidenceCollector
 from hangwatch.coordinator.job import Job
 from hangwatch.coordinator.look_timer import LookTimer
 from hangwatch.coordinator.throughput import Throughput
-from hangwatch.diagnosis.lifecycle import State
-from hangwatch.diagnosis.standstill import Standstill
+from hangwatch.lifecycle.machine import State
+from hangwatch.lifecycle.standstill import Standstill
 from hangwatch.model.profile import Cores, Profile
 from hangwatch.model.rank import Progress
 from hangwatch.model.timeouts import Timeouts

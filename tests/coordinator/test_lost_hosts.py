@@ -4,7 +4,7 @@ from itertools import product
 import pytest
 from msgspec.structs import replace
 
-from hangwatch.diagnosis.lifecycle import Event, State, step
+from hangwatch.lifecycle.machine import Event, State, step
 from hangwatch.model.rank import Exit
 from tests.coordinator.rig import Rig, blocked
 from tests.diagnosis.ranks import blame, call, evidence_of, rank

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from hangwatch.agent.rank import QUIET_S
-from hangwatch.diagnosis.lifecycle import Event, State, step
+from hangwatch.lifecycle.machine import Event, State, step
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.rank import Activity, Exit
 from hangwatch.model.stack import Blocker, Dump, Frame, Thread

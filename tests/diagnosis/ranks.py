@@ -1,10 +1,10 @@
 """Evidence written by hand. Time is whatever the test says that it is."""
 
-from hangwatch.diagnosis import diagnose
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.operation import Communicator, Operation
 from hangwatch.model.rank import Activity, Progress, RankState
 from hangwatch.model.stack import Blocker, Frame
+from hangwatch.verdicts import diagnose
 
 WORLD = 7
 SPINNING = Blocker("running")

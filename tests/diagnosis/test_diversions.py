@@ -6,12 +6,12 @@ import pytest
 
 from hangwatch.agent.stacks.depth import OUTER_FRAMES
 from hangwatch.agent.stacks.skips import Skip, skip_in
-from hangwatch.diagnosis import diagnose
 from hangwatch.model.diversion import Catch, Diversions, Raised, SignalHandler
 from hangwatch.model.operation import ANY, Operation
 from hangwatch.model.rank import Activity, Exit, Failure
 from hangwatch.model.stack import Dump, Frame, Thread
 from hangwatch.probe.flightlog.layout import ROUTINE
+from hangwatch.verdicts import diagnose
 from tests.diagnosis.ranks import SPINNING, WORLD, blame, call, evidence_of, idle, rank
 from tests.golden.wording import assert_carries, assert_golden, text_of
 

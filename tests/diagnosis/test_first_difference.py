@@ -5,10 +5,10 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from hangwatch.diagnosis import diagnose
 from hangwatch.model.operation import Operation
 from hangwatch.model.rank import Exit, Failure, UnusedParameters
 from hangwatch.model.stack import Frame
+from hangwatch.verdicts import diagnose
 from tests.diagnosis.ranks import WORLD, call, evidence_of, rank
 from tests.golden.wording import assert_carries, assert_golden, text_of
 

@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from hangwatch.diagnosis import diagnose, diagnose_stall
 from hangwatch.model.diversion import Diversions, Raised
 from hangwatch.model.gpu import Device, GpuFault
 from hangwatch.model.rank import Exit, Failure, UnusedParameters
+from hangwatch.verdicts import diagnose, diagnose_stall
 from tests.diagnosis.ranks import blame, call, evidence_of, idle, rank
 from tests.diagnosis.test_first_difference import job
 from tests.golden.wording import assert_carries, assert_golden

@@ -8,8 +8,8 @@ from typing import NamedTuple, get_args
 
 import pytest
 
-from hangwatch.diagnosis.lifecycle import Action, Event, State, step
 from hangwatch.diagnosis.locate import is_at_prompt
+from hangwatch.lifecycle.machine import Action, Event, State, step
 from tests.diagnosis.histories import VirtualJob
 from tests.harness import ROOT
 

@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 
 from hangwatch.coordinator.learned_pauses import PauseLearner
-from hangwatch.diagnosis import diagnose, diagnose_stall
 from hangwatch.diagnosis.nccl import with_direct_calls
 from hangwatch.model.evidence import LearnedPauses
 from hangwatch.model.gpu import Device
 from hangwatch.model.nccl import Link, NcclComm, NcclOperation, NcclTrace
+from hangwatch.verdicts import diagnose, diagnose_stall
 from tests.diagnosis.ranks import blame, call, evidence_of, idle, rank
 from tests.golden.wording import assert_carries, assert_golden, text_of
 

@@ -3,12 +3,12 @@
 import pytest
 from msgspec.structs import replace
 
-from hangwatch.diagnosis import diagnose, diagnose_stall
 from hangwatch.diagnosis.unconfirmed import settled
 from hangwatch.model.operation import Channel
 from hangwatch.model.rank import Activity, Exit
 from hangwatch.model.timeouts import Timeouts
 from hangwatch.probe.flightlog.layout import CONNECTING
+from hangwatch.verdicts import diagnose, diagnose_stall
 from tests.diagnosis.ranks import SPINNING, blame, call, evidence_of, rank
 from tests.golden.wording import assert_carries, assert_golden
 

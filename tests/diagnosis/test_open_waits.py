@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from hangwatch.diagnosis import diagnose_stall
 from hangwatch.model.operation import Operation
+from hangwatch.verdicts import diagnose_stall
 from tests.diagnosis.ranks import blame, call, evidence_of, idle, rank
 from tests.diagnosis.test_timeouts import awaited, first_verdict, spinning, writing
 

@@ -5,9 +5,9 @@ from functools import partial
 import pytest
 from msgspec.structs import replace
 
-from hangwatch.diagnosis import diagnose, diagnose_stall
 from hangwatch.model.operation import ANY, Communicator, Operation
 from hangwatch.model.stack import Process
+from hangwatch.verdicts import diagnose, diagnose_stall
 from tests.diagnosis.ranks import blame, call, evidence_of, idle, rank
 from tests.golden.wording import assert_carries, assert_golden
 

@@ -1,11 +1,12 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hangwatch.diagnosis import diagnose, graph
+from hangwatch.diagnosis import graph
 from hangwatch.model.operation import ANY, Channel
 from hangwatch.model.rank import Exit
 from hangwatch.model.run import Bundle, Incident, Run
 from hangwatch.report.text import verdict_text
+from hangwatch.verdicts import diagnose
 from tests.diagnosis.ranks import blame, call, evidence_of, idle, rank
 
 

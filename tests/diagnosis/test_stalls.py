@@ -3,10 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from hangwatch.diagnosis import diagnose, diagnose_stall, suspect_stall
+from hangwatch.diagnosis import suspect_stall
 from hangwatch.model.evidence import LearnedPauses
 from hangwatch.model.rank import Progress
 from hangwatch.model.stack import Dump, Frame, Thread
+from hangwatch.verdicts import diagnose, diagnose_stall
 from tests.diagnosis.ranks import call, evidence_of, idle, rank
 from tests.diagnosis.test_timeouts import awaited, spinning, writing
 from tests.golden.wording import assert_carries, assert_golden

@@ -7,12 +7,12 @@ import pytest
 from msgspec.structs import asdict, replace
 
 from hangwatch.coordinator.learned_pauses import PauseLearner
-from hangwatch.diagnosis import diagnose
 from hangwatch.durations import format_duration
 from hangwatch.model.evidence import LearnedPauses
 from hangwatch.model.rank import Activity, Exit, Failure
 from hangwatch.model.stack import Blocker, Dump, Frame, Thread
 from hangwatch.model.timeouts import Limit, Timeouts
+from hangwatch.verdicts import diagnose
 from tests.diagnosis.ranks import SPINNING, blame, call, evidence_of, idle, rank
 
 LIMITS = {name: each for name, each in asdict(Timeouts()).items() if isinstance(each, Limit)}

@@ -2,9 +2,9 @@
 
 import pytest
 
-from hangwatch.diagnosis import diagnose
 from hangwatch.model.evidence import Vanished
 from hangwatch.model.rank import Exit, Failure
+from hangwatch.verdicts import diagnose
 from tests.diagnosis.ranks import blame, call, evidence_of, rank
 from tests.golden.wording import assert_golden
 

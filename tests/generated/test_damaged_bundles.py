@@ -15,7 +15,6 @@ from msgspec import inspect
 from hangwatch.bundle import format
 from hangwatch.bundle.findings import gather
 from hangwatch.bundle.write import pack_bundle
-from hangwatch.diagnosis import diagnose
 from hangwatch.errors import UserError
 from hangwatch.model.base import Value
 from hangwatch.model.evidence import Evidence
@@ -25,6 +24,7 @@ from hangwatch.model.run import Bundle, Host, Incident, Run
 from hangwatch.model.stack import Blocker, BlockerKind, Dump, Frame, PackedDumps, Thread
 from hangwatch.model.verdict import Cause, Kind
 from hangwatch.report.formats import FORMATS
+from hangwatch.verdicts import diagnose
 from tests.generated.heartbeats import Heartbeats
 from tests.generated.mutator import FAULTS
 from tests.generated.trials import simulated

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from random import Random
 
-from hangwatch.diagnosis.lifecycle import Event, State, step
+from hangwatch.lifecycle.machine import Event, State, step
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.verdict import Verdict
 from tests.generated.heartbeats import Heartbeats

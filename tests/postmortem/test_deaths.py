@@ -2,11 +2,11 @@
 
 import pytest
 
-from hangwatch.diagnosis import diagnose
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.operation import Operation
 from hangwatch.model.rank import Exit, Failure, RankState
 from hangwatch.model.stack import Frame
+from hangwatch.verdicts import diagnose
 from tests.golden.wording import assert_golden
 
 WAITING = (Operation(1, "Allreduce", "collective"),)

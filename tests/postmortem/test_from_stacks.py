@@ -1,10 +1,10 @@
 """What `attach` may claim when it gets no stacks, as under Yama."""
 
-from hangwatch.diagnosis import diagnose
 from hangwatch.diagnosis.causes.from_stacks import why_no_verdict
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.rank import Activity, RankState
 from hangwatch.model.stack import Blocker, Dump
+from hangwatch.verdicts import diagnose
 
 
 def blind_look(*kinds):

@@ -20,11 +20,11 @@ from hangwatch.bundle.findings import gather
 from hangwatch.bundle.folder import SUMMARY, RunFolder
 from hangwatch.bundle.read import read_bundle
 from hangwatch.bundle.write import write_bundle
-from hangwatch.diagnosis import diagnose
 from hangwatch.history.database.tables import REVISION
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.stack import PackedDumps
 from hangwatch.report.formats import FORMATS
+from hangwatch.verdicts import diagnose
 from tests.harness import blamed, hangwatch
 
 HERE = Path(__file__).parent

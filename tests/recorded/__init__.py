@@ -14,8 +14,8 @@ from pathlib import Path
 
 from hangwatch.bundle import format
 from hangwatch.bundle.read import read_bundle
-from hangwatch.diagnosis import diagnose_hang
 from hangwatch.report.document import incident_document
+from hangwatch.verdicts import diagnose_hang
 from tests.harness import ENVIRONMENTS, ROOT
 
 FOLDER = Path(__file__).parent

@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from hangwatch.diagnosis import diagnose
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.operation import Communicator, Operation
 from hangwatch.model.profile import HotLine
@@ -11,6 +10,7 @@ from hangwatch.model.run import Bundle, Findings, Host, Incident, Run
 from hangwatch.model.speed import Shares, Speed
 from hangwatch.model.stack import Blocker, Dump, Frame, Thread
 from hangwatch.model.verdict import Bystanders, Culprit, Verdict
+from hangwatch.verdicts import diagnose
 
 MAIN = Frame("<module>", "/app/train.py", 140, source="main()")
 STEP = Frame("step", "/app/train.py", 131, source="comm.Allreduce(MPI.IN_PLACE, grads)")

@@ -5,12 +5,12 @@ import json
 from hangwatch.bundle.findings import gather
 from hangwatch.bundle.folder import RunFolder
 from hangwatch.coordinator.outputs.stall_log import StallLog
-from hangwatch.diagnosis import diagnose_stall
 from hangwatch.model.run import Summary
 from hangwatch.report.document import incident_document
 from hangwatch.report.formats import FORMATS
 from hangwatch.report.status import status_text
 from hangwatch.report.text import stall_outcome
+from hangwatch.verdicts import diagnose_stall
 from tests.golden.wording import assert_golden
 from tests.report import samples
 

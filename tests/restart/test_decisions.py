@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hangwatch.diagnosis.goodput import Goodput, Look
-from hangwatch.diagnosis.restarts import Attempt, Fault, attempt_of, decide
+from hangwatch.coordinator.goodput import Goodput, Look
+from hangwatch.launch.restart_policy import Attempt, Fault, attempt_of, decide
 from hangwatch.model.run import Downtime, Incident, Run
 from hangwatch.model.stack import Frame
 from hangwatch.model.timeouts import Timeouts

@@ -1,7 +1,7 @@
 """Ranks that wait in new_group, each under the name that PyTorch gave it."""
 
-from hangwatch.diagnosis import diagnose
 from hangwatch.model.operation import Communicator, Operation
+from hangwatch.verdicts import diagnose
 from tests.diagnosis.ranks import evidence_of, rank
 from tests.golden.wording import assert_golden
 

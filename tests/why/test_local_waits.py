@@ -8,10 +8,10 @@ from concurrent import futures
 
 import pytest
 
-from hangwatch.diagnosis import diagnose_stall
 from hangwatch.diagnosis.why import local_waits
 from hangwatch.model.rank import Failure
 from hangwatch.model.stack import Blocker, Child, Dump, Frame, Thread
+from hangwatch.verdicts import diagnose_stall
 from tests.diagnosis.ranks import call, evidence_of, idle, rank
 from tests.golden.wording import assert_carries, assert_golden
 from tests.harness import wait_until

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from hangwatch.diagnosis import diagnose
 from hangwatch.model.stack import Dump, Frame, Thread
+from hangwatch.verdicts import diagnose
 from tests.diagnosis.ranks import call, evidence_of, rank
 from tests.golden.wording import assert_carries, assert_golden, text_of
 

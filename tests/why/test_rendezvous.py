@@ -5,12 +5,12 @@ from msgspec.structs import replace
 
 from hangwatch.coordinator import strays
 from hangwatch.coordinator.jobs import Jobs
-from hangwatch.diagnosis import diagnose
 from hangwatch.model.operation import Communicator, Operation
 from hangwatch.model.plan import Policy
 from hangwatch.model.rank import Rendezvous
 from hangwatch.model.stack import Process
 from hangwatch.model.timeouts import Timeouts
+from hangwatch.verdicts import diagnose
 from tests.diagnosis.ranks import rank
 from tests.golden.wording import assert_golden
 

@@ -3,11 +3,11 @@
 Their wording is golden, and a real job has to get the advice of its counterpart here.
 """
 
-from hangwatch.diagnosis import diagnose
 from hangwatch.model.operation import ANY, Channel, Operation
 from hangwatch.model.rank import Failure
 from hangwatch.model.stack import Blocker, Child, Dump, Frame, Thread
 from hangwatch.probe.flightlog.layout import COMPLETED, EXCLUSIVE_LOCK
+from hangwatch.verdicts import diagnose
 from tests.diagnosis.ranks import WORLD, call, evidence_of, idle, rank
 
 RANK, CHILD = 100, 7

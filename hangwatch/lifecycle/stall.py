@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
-from hangwatch.diagnosis import diagnose_stall, suspect_stall
+from hangwatch.diagnosis import suspect_stall
 from hangwatch.model.base import Value
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.rank import RankState
 from hangwatch.model.verdict import Verdict
+from hangwatch.verdicts import diagnose_stall
 
 
 class OpenStall(Value, frozen=True):

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hangwatch.diagnosis.deaths import end_of, is_teardown
 from hangwatch.model.ranges import name_ranks
-from hangwatch.model.rank import RankState
 from hangwatch.model.run import Summary
 from hangwatch.model.timeouts import Timeouts
 from hangwatch.model.verdict import Verdict
@@ -80,20 +78,6 @@ def _may_have_progressed(attempt: Attempt, timeouts: Timeouts) -> bool:
     if attempt.never_began:
         return False
     return attempt.may_have_saved or attempt.trained >= timeouts.surely_saved
-
-
-def obeyed_signal(ranks: Sequence[RankState], size: int) -> str:
-    """Names the signal that every rank of a job died of, or handled before it left."""
-    if len(ranks) < size or not all(state.exit for state in ranks):
-        return ""
-    names = []
-    for state in ranks:
-        end = end_of(state)
-        if is_teardown(state):
-            names.append(end.signal or "SIGINT")
-        else:
-            names.append(end.handled)
-    return names[0] if names and all(names) else ""
 
 
 def attempt_of(summary: Summary, status: int, signal: str, may_have_saved: bool) -> Attempt:

@@ -9,12 +9,12 @@ from typing import Literal, NamedTuple
 from msgspec import field
 from msgspec.structs import replace
 
-from hangwatch.diagnosis import diagnose, diagnose_hang, diagnose_stall, suspect, suspect_stall
+from hangwatch.diagnosis import suspect, suspect_stall
 from hangwatch.diagnosis.case import Case
 from hangwatch.diagnosis.deaths import gave_up
-from hangwatch.diagnosis.stall import OpenStall
-from hangwatch.diagnosis.standstill import Standstill
 from hangwatch.diagnosis.verdicts import debugged_ranks
+from hangwatch.lifecycle.stall import OpenStall
+from hangwatch.lifecycle.standstill import Standstill
 from hangwatch.model.base import Value
 from hangwatch.model.cadence import SLOWEST_BEAT_S, STEADY_LOOK_S
 from hangwatch.model.evidence import Evidence
@@ -22,6 +22,7 @@ from hangwatch.model.plan import Kill
 from hangwatch.model.ranges import name_ranks
 from hangwatch.model.timeouts import Timeouts
 from hangwatch.model.verdict import Verdict
+from hangwatch.verdicts import diagnose, diagnose_hang, diagnose_stall
 
 _TOLD_AGAIN = 2  # a pause that recurs is told again at this many times its longest so far
 _LOST = "nothing more was heard of the job."

@@ -1,0 +1,1 @@
+"""Puts findings into words: every sentence of a verdict, and which advice comes first."""
