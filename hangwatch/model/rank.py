@@ -161,6 +161,7 @@ class RankState(Record):
     group_timeout: float = 0.0  # the longest that the job has set on a process group
     is_steady: bool = False  # it keeps making steps, so its agent will look less often
     is_saving: bool = False  # it or a child is writing what may be a checkpoint
+    signature: int = 0  # the same for ranks that wait alike, or 0: see diagnosis/classes.py
 
     def has_been_idle(self, seconds: float) -> bool:
         """Tells whether the rank has done no work for so long, and waits for no other rank."""

@@ -62,6 +62,7 @@ class Blocker(Value, frozen=True):
     target: str = ""  # a path, an address or a pipe
     holder: Process | None = None  # who has the lock, or the other end of the pipe
     timed: bool = False  # the wait ends by itself
+    co_holders: tuple[int, ...] = ()  # other processes that have it too, besides the one that waits
 
     @property
     def needs_another(self) -> bool:
@@ -73,6 +74,14 @@ class Blocker(Value, frozen=True):
         return self.needs_another and not self.timed
 
 
+class Completer(Value, frozen=True):
+    """A thread that can end another's wait for a future, thread, event, queue or lock."""
+
+    pid: int
+    tid: int
+    exact: bool = False  # it runs the very task, or is the very thread, that is waited for
+
+
 class Thread(Record):
     pid: int
     name: str
@@ -82,6 +91,7 @@ class Thread(Record):
     native_frames: tuple[Frame, ...] = ()  # the stack again, with C and C++ frames in it
     has_gil: bool = False
     main_tid: int = 0  # of its process, if the thread that trains is not the first
+    completers: tuple[Completer, ...] | None = None  # likeliest first; None if nobody looked
 
     @property
     def is_main(self) -> bool:
@@ -97,6 +107,7 @@ class Child(Record):
     locked_in: str = ""  # the library in which a forked one waits for a thread of its own, for ever
     status: int | None = None  # this or the next, if it has ended
     signal: str = ""
+    stopped_by: str = ""
 
 
 class Dump(Record):

@@ -62,6 +62,24 @@ class Bystanders(Record):
     waiting_for: str = ""  # as ranges
 
 
+LinkKind = Literal["ranks", "process", "thread", "task", "gpu", "lock", "link"]
+
+
+class ChainLink(Record):
+    """One party in the chain of waits."""
+
+    kind: Open[LinkKind]
+    name: str  # as in a sentence: "ranks 0-3", "thread saver_0", "the lock on /data/cache.lock"
+    doing: str = ""  # as "in Allreduce #20 on COMM_WORLD", or "died of KeyError: 7"
+    waits: str = ""  # what for, as "Allreduce #20" or "a lock"; empty if it waits for nothing
+    ranks: str = ""  # as ranges; of another kind, the rank through which the job waits for it
+    role: str = ""  # the program that its process runs
+    host: str | None = None
+    pid: int | None = None
+    frame: Frame | None = None  # the innermost of the user's code, or else of a library
+    is_guess: bool = False  # that the link before waits for this one
+
+
 class Verdict(Record):
     kind: Open[Kind]
     cause: Open[Cause]
@@ -74,6 +92,8 @@ class Verdict(Record):
     notes: tuple[str, ...] = ()
     attended: bool = False  # a debugger holds a rank, so the job must not be ended
     suspects_code: bool = False  # although a fault with this cause is usually the machine's
+    chain: tuple[ChainLink, ...] = ()  # from those who wait to where the waiting ends
+    is_cycle: bool = False  # the last link waits for an earlier one
 
     def example_ranks(self, most: int) -> list[int]:
         """Returns the first culprits, and one rank of each of the first groups of bystanders."""
