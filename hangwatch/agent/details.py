@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 
 from hangwatch.agent.rank import RankAgent
-from hangwatch.diagnosis.slow import words
 from hangwatch.model.profile import Gpu
 from hangwatch.model.run import Host
+from hangwatch.report.wording.slow.readings import gpu_reading
 
 # Whole families such as NCCL_* would let in anything that a user happens to name that way.
 _SETTINGS = frozenset(
@@ -37,4 +37,4 @@ def host_details(name: str, agents: Sequence[RankAgent], gpus: Sequence[Gpu]) ->
         facts |= agent.facts()
         for key in sorted(_SETTINGS & agent.environment.keys()):
             settings[key] = agent.sources.secrets.redact(agent.environment[key])
-    return Host(name, facts=facts, settings=settings, gpus=tuple(map(words.gpu, gpus)))
+    return Host(name, facts=facts, settings=settings, gpus=tuple(map(gpu_reading, gpus)))

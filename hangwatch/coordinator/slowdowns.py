@@ -11,10 +11,11 @@ from hangwatch.coordinator.outputs.incident_log import IncidentLog
 from hangwatch.coordinator.throughput import Throughput
 from hangwatch.diagnosis.slow.growth import Growth
 from hangwatch.diagnosis.slow.pace import Streak
-from hangwatch.diagnosis.slow.verdict import judge
+from hangwatch.diagnosis.slow.slowdown import judge
 from hangwatch.model.run import Bundle
 from hangwatch.model.speed import Loss
 from hangwatch.model.verdict import Verdict
+from hangwatch.report.wording.slow.slowdowns import slowdown_verdict
 from hangwatch.terminal import say
 
 _LATE_PROFILE_S = 8.0  # beyond its length and two heartbeats: py-spy may be short of CPU
@@ -82,17 +83,18 @@ class SlowdownWatcher:
             pace.dismiss()  # the job is ending
             return
         loss = replace(pace.loss(), profiles=dict(self.throughput.answers))
-        judgement = await asyncio.to_thread(judge, loss, dict(states))
-        if judgement.is_crowded and not pace.has_lasted(crowded=True):
+        slowdown = await asyncio.to_thread(judge, loss, dict(states))
+        verdict = await asyncio.to_thread(slowdown_verdict, slowdown)
+        if slowdown.bottleneck.is_crowded and not pace.has_lasted(crowded=True):
             self._crowded = streak, streak.seconds
-        elif judgement.is_own_work:
+        elif slowdown.is_own_work:
             self.throughput.accept_speed()
             self._notices += 1
             if self._notices <= _MOST_NOTICES:
-                summary = judgement.verdict.summary
+                summary = verdict.summary
                 say(f"heavier steps from step {loss.first_step:,}, and no incident: {summary}")
         else:
-            await self._report(streak, loss, judgement.verdict)
+            await self._report(streak, loss, verdict)
 
     async def _report(self, streak: Streak, loss: Loss, verdict: Verdict) -> None:
         streak.is_reported = True
@@ -103,28 +105,28 @@ class SlowdownWatcher:
         self._open = _Open(streak, bundle)
         self._count(self._open)
 
-    def _count(self, slowdown: _Open) -> None:
-        incident, streak = slowdown.bundle.incident, slowdown.streak
+    def _count(self, reported: _Open) -> None:
+        incident, streak = reported.bundle.incident, reported.streak
         incident.lost, incident.lasted = streak.lost, streak.ended_after
 
-    async def _follow(self, slowdown: _Open, streak: Streak | None) -> None:
-        self._count(slowdown)
-        if streak is not slowdown.streak:
+    async def _follow(self, reported: _Open, streak: Streak | None) -> None:
+        self._count(reported)
+        if streak is not reported.streak:
             self._open = None
-            slowdown.bundle.incident.aftermath = ("the job went on to another loop.",)
-            await self._incident_log.save(slowdown.bundle)
-        elif slowdown.streak.has_recovered:
+            reported.bundle.incident.aftermath = ("the job went on to another loop.",)
+            await self._incident_log.save(reported.bundle)
+        elif reported.streak.has_recovered:
             self._open = None
             self.throughput.pace.dismiss()
-            await self._incident_log.resolve(slowdown.bundle, slowdown.streak.ended_after)
+            await self._incident_log.resolve(reported.bundle, reported.streak.ended_after)
 
     async def job_has_exited(self) -> None:
         async with self._busy:
-            slowdown, self._open = self._open, None
-        if slowdown is None:
+            reported, self._open = self._open, None
+        if reported is None:
             return
-        self._count(slowdown)
-        if slowdown.streak.are_slow[-1]:
-            await self._incident_log.save(slowdown.bundle)
+        self._count(reported)
+        if reported.streak.are_slow[-1]:
+            await self._incident_log.save(reported.bundle)
         else:
-            await self._incident_log.resolve(slowdown.bundle, slowdown.streak.ended_after)
+            await self._incident_log.resolve(reported.bundle, reported.streak.ended_after)

@@ -10,6 +10,7 @@ from hangwatch.diagnosis.slow.pace import Pace
 from hangwatch.diagnosis.slow.summary import Account
 from hangwatch.model.profile import Profile
 from hangwatch.model.speed import Speed
+from hangwatch.report.wording.slow.slowdowns import with_bottleneck
 from hangwatch.rpc import watch_pb2 as pb
 
 _SHORTEST_PROFILE_S, _LONGEST_PROFILE_S = 3, 10
@@ -98,5 +99,6 @@ class Throughput:
         is_cheap = len(self.job.states) <= _MOST_RANKS_IN_A_HURRY
         if self._is_stale and self.seconds and (has_time or is_cheap):
             pace, self._is_stale = self.pace, False
-            self._speed = self._account.speed(self.job.states, pace.own_step, pace.usual_ranks)
+            speed = self._account.speed(pace.own_step, pace.usual_ranks)
+            self._speed = with_bottleneck(speed, self._account.bottleneck(self.job.states))
         return self._speed

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from hangwatch.diagnosis.slow.words import rate
 from hangwatch.durations import format_duration
 from hangwatch.model.ranges import name_ranks, parse_ranges
 from hangwatch.model.run import Incident, Run
 from hangwatch.model.speed import Shares
 from hangwatch.report.goodput import spending
+from hangwatch.report.wording.slow.readings import rate
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _MOST_BARS = 60

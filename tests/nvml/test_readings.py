@@ -17,7 +17,7 @@ PRELUDE = """
 import os, time, msgspec
 from driver import Gpu, await_survey
 from hangwatch.agent.system import gpu_watch, gpus
-from hangwatch.diagnosis.slow import words
+from hangwatch.report.wording.slow.readings import gpu_reading
 
 me, watch = os.getpid(), gpu_watch.GpuWatch()
 
@@ -61,7 +61,7 @@ def test_every_gpu_is_checked_for_throttling_under_new_drivers_and_old(agent, tm
     Gpu(1, tmp_path).add(partitioned=1, clock=405, reasons=hot)
     found = agent("""
         watch.follow([me], [me])
-        show([words.gpu(gpu) for gpu in until(lambda: watch.readings)])
+        show([gpu_reading(gpu) for gpu in until(lambda: watch.readings)])
     """)
     assert found == [
         "GPU 0 (Stand-in): 12% busy, at 1,500 of 1,500 MHz",
@@ -113,7 +113,7 @@ def test_a_lost_gpu_stays_the_ranks_and_is_said_to_be_lost(agent):
         follow()
         Gpu(1).add(lost=1)
         await_survey()
-        show([watch.devices(me)[0].uuid, faults(), words.gpu(watch.readings[1])])
+        show([watch.devices(me)[0].uuid, faults(), gpu_reading(watch.readings[1])])
     """)
     assert found == ["GPU-beef0001", [["lost", 0]], "GPU 1 (GPU): lost to the driver"]
 

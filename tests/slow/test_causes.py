@@ -2,6 +2,7 @@ import pytest
 
 from hangwatch.model.profile import DiskWait, Gpu
 from hangwatch.model.stack import Blocker
+from hangwatch.report.wording.slow.slowdowns import slowdown_verdict
 from tests.golden.wording import assert_carries, assert_golden
 from tests.slow.virtual import Watched, blamed, line, profile
 
@@ -30,34 +31,34 @@ def test_a_straggler_is_blamed_on_the_line_where_its_peers_spend_no_time(wait_in
         2: profile(line("step", 0.55), line("augment", 0.45)),
         0: profile(line("step", 1.0, "torch")),
     }
-    verdict = job.judge(profiles).verdict
+    verdict = job.verdict(profiles)
     assert blamed(verdict) == ("straggler", [2], {"augment"})
     assert [(each.ranks, each.frame.function) for each in verdict.bystanders] == [("0-1,3", "step")]
     assert_carries(verdict, "90%")
 
 
 def test_a_straggler_in_the_garbage_collector_is_said_to_be():
-    verdict = slowed({"forward": 0.4, "running": 0.4, "collecting": 0.4}, [1]).judge().verdict
+    verdict = slowed({"forward": 0.4, "running": 0.4, "collecting": 0.4}, [1]).verdict()
     assert blamed(verdict)[:2] == ("straggler", [1])
     assert_golden("slowdowns", verdict)
 
 
 def test_a_rank_that_is_idle_in_a_backward_hook_is_told_from_those_that_wait_for_it():
     job = slowed({"backward": 0.4}, ranks=[1], size=2, wait_in="backward")
-    verdict = job.judge({0: profile(IN_BACKWARD), 1: profile(line("hook"))}).verdict
+    verdict = job.verdict({0: profile(IN_BACKWARD), 1: profile(line("hook"))})
     assert blamed(verdict) == ("straggler", [1], {"hook"})
 
 
 def test_ranks_that_wait_for_their_gpus_in_no_phase_are_not_blamed_for_a_slow_loader():
     job = slowed({"data": 0.4}, ranks=[0], size=2, wait_in="other")
-    assert blamed(job.judge({0: loading()}).verdict) == ("straggler", [0], {"read"})
+    assert blamed(job.verdict({0: loading()})) == ("straggler", [0], {"read"})
 
 
 def test_ranks_that_take_turns_at_being_late_are_not_bound_by_communication():
     def work(step, rank):
         return {"other": 0.45 if step >= 200 and step % 4 == rank else 0.05}
 
-    verdict = Watched(work, size=4).judge().verdict
+    verdict = Watched(work, size=4).verdict()
     assert verdict.cause == "straggler"
     assert_golden("slowdowns", verdict)
 
@@ -77,7 +78,7 @@ SLOW_INPUTS = {
 @pytest.mark.parametrize("reason", SLOW_INPUTS)
 def test_each_reason_for_slow_input_has_its_own_cure(reason):
     found, facts = SLOW_INPUTS[reason]
-    verdict = slowed({"data": 0.4}).judge({0: found}).verdict
+    verdict = slowed({"data": 0.4}).verdict({0: found})
     assert blamed(verdict) == ("input-bound", [0, 1, 2, 3], {"read"})
     assert {culprit.phase for culprit in verdict.culprits} == {"data"}
     assert_carries(verdict, *facts)
@@ -87,27 +88,27 @@ def test_each_reason_for_slow_input_has_its_own_cure(reason):
 def test_a_loader_that_is_a_batch_ahead_is_as_slow_as_the_one_that_it_waits_for():
     job = slowed({"data": 0.4}, ranks=[1], size=2, wait_in="backward")
     both = {0: loading(), 1: loading()}
-    assert blamed(job.judge(both).verdict) == ("input-bound", [0, 1], {"read"})
+    assert blamed(job.verdict(both)) == ("input-bound", [0, 1], {"read"})
     both[0] = loading(worker_lines=(line("read", 0.1),))
-    assert blamed(job.judge(both).verdict) == ("straggler", [1], {"read"})
+    assert blamed(job.verdict(both)) == ("straggler", [1], {"read"})
 
 
 def test_a_loop_with_no_phases_that_waits_for_a_disk_is_input_bound():
     found = profile(line("load"), disk=DiskWait("/data/", "nas:/data (nfs4)", 0.9, 1e6))
-    verdict = slowed({"other": 0.4}).judge({0: found}).verdict
+    verdict = slowed({"other": 0.4}).verdict({0: found})
     assert verdict.cause == "input-bound"
     assert_carries(verdict, "/data/", "nas:/data")
     assert_golden("slowdowns", verdict)
 
 
 def test_ranks_that_all_wait_longer_are_bound_by_communication():
-    verdict = slowed({"communication": 0.4, "running": 0.4}).judge().verdict
+    verdict = slowed({"communication": 0.4, "running": 0.4}).verdict()
     assert blamed(verdict) == ("communication-bound", [0, 1, 2, 3], {None})
     assert_golden("slowdowns", verdict)
 
 
 def test_messages_that_have_grown_are_not_blamed_on_the_network():
-    verdict = slowed({"communication": 0.4, "nbytes": 80_000_000}).judge().verdict
+    verdict = slowed({"communication": 0.4, "nbytes": 80_000_000}).verdict()
     assert_carries(verdict, "80 MB", "1,000 bytes")
     assert_golden("slowdowns", verdict)
 
@@ -123,17 +124,17 @@ def test_messages_that_have_grown_are_not_blamed_on_the_network():
 )
 def test_a_want_of_cores_is_explained_and_has_to_last_longer(cores):
     job = slowed({"forward": 0.4, "queued": 0.4})
-    judgement = job.judge({0: profile(line("forward"), cores=cores)})
-    assert judgement.verdict.cause == "cpu-contention"
-    assert judgement.is_crowded
+    slowdown = job.judge({0: profile(line("forward"), cores=cores)})
+    assert slowdown.bottleneck.cause == "cpu-contention"
+    assert slowdown.bottleneck.is_crowded
     assert not job.pace.has_lasted(crowded=True)
     assert job.until(lambda: job.pace.has_lasted(crowded=True))
-    assert_golden("slowdowns", judgement.verdict)
+    assert_golden("slowdowns", slowdown_verdict(slowdown))
 
 
 def test_a_rank_that_does_new_work_on_a_busy_host_is_a_straggler():
-    judgement = slowed({"other": 0.8, "running": 0.2, "queued": 0.6}, ranks=[1]).judge()
-    assert (judgement.verdict.cause, judgement.is_crowded) == ("straggler", False)
+    slowdown = slowed({"other": 0.8, "running": 0.2, "queued": 0.6}, ranks=[1]).judge()
+    assert (slowdown.bottleneck.cause, slowdown.bottleneck.is_crowded) == ("straggler", False)
 
 
 def test_more_work_on_every_rank_is_no_incident():
@@ -142,11 +143,11 @@ def test_more_work_on_every_rank_is_no_incident():
 
 def test_a_gpu_that_is_held_back_is_not_taken_for_more_work():
     hot = Gpu(0, "A100", 1.0, 400, 1410, ("heat",))
-    judgement = slowed({"device": 0.4}).judge({0: profile(line("step"), gpus=(hot,))})
-    assert not judgement.is_own_work
-    assert blamed(judgement.verdict) == ("unknown", [], set())
-    assert_carries(judgement.verdict, "400", "1,410", "heat")
-    assert_golden("slowdowns", judgement.verdict)
+    slowdown = slowed({"device": 0.4}).judge({0: profile(line("step"), gpus=(hot,))})
+    assert not slowdown.is_own_work
+    assert blamed(slowdown_verdict(slowdown)) == ("unknown", [], set())
+    assert_carries(slowdown_verdict(slowdown), "400", "1,410", "heat")
+    assert_golden("slowdowns", slowdown_verdict(slowdown))
 
 
 @pytest.mark.parametrize(("busy", "bound"), [(0.12, "dispatch-bound"), (0.95, None)])

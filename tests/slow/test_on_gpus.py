@@ -4,6 +4,7 @@ import pytest
 
 from hangwatch.model.gpu import Device
 from hangwatch.model.profile import Gpu
+from hangwatch.report.wording.slow.slowdowns import slowdown_verdict
 from tests.golden.wording import assert_carries
 from tests.slow.test_causes import IN_BACKWARD, USUAL, slowed
 from tests.slow.virtual import Watched, blamed, line, profile
@@ -36,18 +37,18 @@ def test_a_slow_hook_is_blamed_and_not_the_ranks_that_wait_in_their_next_sync(si
     job = slowed({"backward": 0.4}, [1], size, wait_in=wait_in)
     hooked = profile(IN_BACKWARD, on_device=True, device_lines=(line("hook"),))
     profiles = {0: SYNCING, 1: hooked}
-    assert blamed(job.judge(profiles).verdict) == ("straggler", [1], {"hook"})
-    verdict = judge(job, {1: IDLE}, profiles=profiles).verdict
+    assert blamed(job.verdict(profiles)) == ("straggler", [1], {"hook"})
+    verdict = slowdown_verdict(judge(job, {1: IDLE}, profiles=profiles))
     assert (*blamed(verdict), verdict.confidence) == ("straggler", [1], {"hook"}, "likely")
 
 
 def test_the_rank_whose_gpu_starves_is_late_though_all_spend_the_time_in_one_phase():
-    verdict = judge(waiting_in("other", "other"), {1: IDLE}).verdict
+    verdict = slowdown_verdict(judge(waiting_in("other", "other"), {1: IDLE}))
     assert blamed(verdict)[:2] == ("straggler", [1])
 
 
 def test_a_hot_gpu_is_found_on_a_rank_that_was_not_profiled():
-    verdict = judge(slowed({"other": 0.4}, size=32), {29: HOT}).verdict
+    verdict = slowdown_verdict(judge(slowed({"other": 0.4}, size=32), {29: HOT}))
     assert blamed(verdict)[:2] == ("straggler", [29])
     assert_carries(verdict, "GPU 5", "A100", "100%", "400", "1,410", "heat")
 
@@ -55,14 +56,14 @@ def test_a_hot_gpu_is_found_on_a_rank_that_was_not_profiled():
 @pytest.mark.parametrize("phase", ["other", "device"])
 def test_the_one_rank_that_logs_the_loss_is_not_blamed_for_waiting_there(phase):
     job = waiting_in(phase, "forward", "forward", "forward")
-    assert blamed(judge(job, {3: HOT}).verdict)[:2] == ("straggler", [3])
+    assert blamed(slowdown_verdict(judge(job, {3: HOT})))[:2] == ("straggler", [3])
     assert judge(job, {}).is_own_work
 
 
 def test_with_no_readings_a_rank_that_may_only_be_waiting_is_a_guess():
     job = waiting_in("other", "forward", "forward", "forward")
-    assert job.judge({0: SYNCING}).verdict.confidence == "possible"
-    assert job.judge({0: profile(line("log_loss"))}).verdict.confidence == "likely"
+    assert job.verdict({0: SYNCING}).confidence == "possible"
+    assert job.verdict({0: profile(line("log_loss"))}).confidence == "likely"
 
 
 @pytest.mark.parametrize("odd", [BUSY, CAPPED, Gpu(0, "A100", 0.7, 1410, 1410)])
@@ -73,9 +74,9 @@ def test_heavier_steps_on_busy_gpus_are_no_incident(odd):
 @pytest.mark.parametrize("late", [IDLE, BUSY])
 def test_waits_that_are_seen_outweigh_the_gpus(late):
     job = slowed({"forward": 0.4, "running": 0.4}, [2], wait_in="communication")
-    assert blamed(judge(job, {2: late}, others=IDLE).verdict)[:2] == ("straggler", [2])
+    assert blamed(slowdown_verdict(judge(job, {2: late}, others=IDLE)))[:2] == ("straggler", [2])
 
 
 def test_ranks_whose_gpus_are_all_idle_do_wait_in_backward_as_over_gloo():
     job = slowed({"other": 0.4, "running": 0.4}, [1], size=2, wait_in="backward")
-    assert blamed(judge(job, {}, others=IDLE).verdict)[:2] == ("straggler", [1])
+    assert blamed(slowdown_verdict(judge(job, {}, others=IDLE)))[:2] == ("straggler", [1])

@@ -97,7 +97,7 @@ def test_a_job_that_is_slow_from_its_first_step_is_a_loss_only_against_a_baselin
     loss = job.pace.loss()
     assert loss.against_baseline
     assert (loss.usual_step, loss.step) == pytest.approx((0.04, 1.0), rel=0.02)
-    assert_golden("slowdowns", job.judge().verdict)
+    assert_golden("slowdowns", job.verdict())
 
 
 def test_larger_batches_than_the_baselines_are_compared_by_their_samples():

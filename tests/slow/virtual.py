@@ -7,12 +7,13 @@ from msgspec.structs import replace
 
 from hangwatch.diagnosis.slow.laps import LapTimer
 from hangwatch.diagnosis.slow.pace import Pace
+from hangwatch.diagnosis.slow.slowdown import judge
 from hangwatch.diagnosis.slow.summary import Account
-from hangwatch.diagnosis.slow.verdict import judge
 from hangwatch.model.profile import Cores, HotLine, Profile
 from hangwatch.model.rank import Progress, RankState
 from hangwatch.model.stack import Frame
 from hangwatch.model.timeouts import Timeouts
+from hangwatch.report.wording.slow.slowdowns import slowdown_verdict, with_bottleneck
 
 BEAT = 0.5
 _COUNTS = ("samples", "operations", "nbytes")
@@ -82,10 +83,14 @@ class Watched:
         assert self.lasted
         return judge(replace(self.pace.loss(), profiles=profiles or {}), self.states)
 
+    def verdict(self, profiles=None):
+        return slowdown_verdict(self.judge(profiles))
+
     def speed(self, profiles=None):
         for rank, found in (profiles or {}).items():
             self.account.add_profile(rank, found, in_loss=False, weight=1)
-        return self.account.speed(self.states, self.pace.own_step, self.pace.usual_ranks)
+        speed = self.account.speed(self.pace.own_step, self.pace.usual_ranks)
+        return with_bottleneck(speed, self.account.bottleneck(self.states))
 
 
 def line(function, share=0.9, library=""):

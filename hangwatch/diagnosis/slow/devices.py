@@ -8,7 +8,7 @@ idle, or is held back.
 from collections.abc import Collection, Mapping
 from statistics import fmean
 
-from hangwatch.diagnosis.slow.reasons import is_held_back
+from hangwatch.diagnosis.slow.limits import is_held_back
 from hangwatch.model.profile import Gpu
 from hangwatch.model.rank import RankState
 from hangwatch.model.speed import Loss

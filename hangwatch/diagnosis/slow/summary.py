@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from hangwatch.diagnosis.slow import counters
+from hangwatch.diagnosis.slow.bottleneck import Bottleneck
 from hangwatch.diagnosis.slow.explain import Explainer
 from hangwatch.diagnosis.slow.growth import Growth
 from hangwatch.diagnosis.slow.laps import Lap
@@ -30,7 +31,8 @@ class Account:
 
     def add_lap(self, lap: Lap, in_loss: bool) -> None:
         self.lead = counters.combined(self.lead, lap.lead)
-        self._slow_seconds += lap.lead.seconds if in_loss else 0
+        if in_loss:
+            self._slow_seconds += lap.lead.seconds
         counters.add(self._ranks, lap.ranks)
 
     def add_profile(self, rank: int, profile: Profile, in_loss: bool, weight: int) -> None:
@@ -40,7 +42,8 @@ class Account:
         kept[rank] = profile
         if len(kept) > _KEPT_PROFILES:  # the oldest, but those that were asked for last of all
             del kept[min(kept, key=lambda each: kept[each].asked)]
-        self._sampled += weight if profile.lines else 0
+        if profile.lines:
+            self._sampled += weight
         for line in profile.lines:
             self._lines[line.frame, line.library] += round(1000 * weight * line.share)
         if len(self._lines) > 2 * _KEPT_LINES:
@@ -53,19 +56,16 @@ class Account:
         step = counters.step_seconds(self.lead)
         return Growth(Loss(step=step, after=self._ranks, profiles=profiles))
 
-    def speed(
-        self, states: Mapping[int, RankState], usual_step: float, usual: Mapping[int, Progress]
-    ) -> Speed:
-        finding = Explainer(self.growth(), states).finding()
+    def bottleneck(self, states: Mapping[int, RankState]) -> Bottleneck:
+        return Explainer(self.growth(), states).bottleneck()
+
+    def speed(self, usual_step: float, usual: Mapping[int, Progress]) -> Speed:
         return Speed(
             step=usual_step or counters.step_seconds(self.lead),
             samples_per_step=sum(rank.samples for rank in self._ranks.values()) / self.lead.steps,
             usual=counters.total((usual or self._ranks).values()),
             shares=self._shares(),
             hottest=self._hottest(),
-            bottleneck=f"{finding.text}.",
-            bound=None if finding.cause == "unknown" else finding.cause,
-            advice=finding.next,
         )
 
     def _hottest(self) -> tuple[HotLine, ...]:

@@ -9,7 +9,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from hangwatch import __version__
-from hangwatch.diagnosis.slow.words import rate
 from hangwatch.durations import format_duration
 from hangwatch.model.run import Bundle, Findings
 from hangwatch.report.goodput import totals
@@ -17,6 +16,7 @@ from hangwatch.report.groups import groups_of
 from hangwatch.report.html.incident import incident_view
 from hangwatch.report.html.run import run_view
 from hangwatch.report.text import headline, run_line, run_name, stall_outcome
+from hangwatch.report.wording.slow.readings import rate
 from hangwatch.terminal import printable
 
 _PACKAGE = "hangwatch.report.html"
