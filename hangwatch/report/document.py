@@ -9,7 +9,7 @@ from hangwatch.model.rank import RankState
 from hangwatch.model.run import Bundle, Findings, Run
 from hangwatch.model.speed import Speed
 from hangwatch.model.stack import Dump, Frame
-from hangwatch.model.verdict import Culprit
+from hangwatch.model.verdict import ChainLink, Culprit
 from hangwatch.report.stacks import describe_operation, last_operations
 from hangwatch.report.tree import shown_frames
 
@@ -92,6 +92,8 @@ def incident_document(bundle: Bundle) -> Document:
             "next": verdict.next,
             "notes": [*verdict.notes, *incident.aftermath],
             "culprits": [_culprit(culprit) for culprit in verdict.culprits],
+            "chain": [_link(link) for link in verdict.chain],
+            "cycle": verdict.is_cycle,
         }
     states = sorted(evidence.ranks.values(), key=lambda state: state.rank)
     document["ranks"] = [_rank(state, evidence.dumps.get(state.rank)) for state in states]
@@ -99,17 +101,37 @@ def incident_document(bundle: Bundle) -> Document:
 
 
 def _culprit(culprit: Culprit) -> Document:
-    frame = culprit.frame
     return {
         "rank": culprit.rank,
         "host": culprit.host,
         "pid": culprit.pid,
         "phase": culprit.phase,
+        **_place(culprit.frame),
+        "doing": culprit.doing,
+    }
+
+
+def _link(link: ChainLink) -> Document:
+    return {
+        "kind": link.kind,
+        "name": link.name,
+        "ranks": link.ranks or None,
+        "role": link.role or None,
+        "host": link.host,
+        "pid": link.pid,
+        **_place(link.frame),
+        "doing": link.doing,
+        "waits": link.waits or None,
+        "guess": link.is_guess,
+    }
+
+
+def _place(frame: Frame | None) -> Document:
+    return {
         "file": frame and frame.file,
         "line": frame and frame.line,
         "function": frame and frame.function,
         "source": frame and frame.source,
-        "doing": culprit.doing,
     }
 
 

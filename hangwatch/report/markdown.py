@@ -1,11 +1,12 @@
 """The report for a ticket or a pull request."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 
 from hangwatch.model.ranges import name_ranks
 from hangwatch.model.run import Bundle, Findings, Incident, Run
+from hangwatch.report.chain import Hop, hops_of
 from hangwatch.report.goodput import totals
 from hangwatch.report.groups import Group, groups_of
 from hangwatch.report.stacks import operation_lines, stack_lines
@@ -54,6 +55,7 @@ def _incident(bundle: Bundle) -> Iterator[str]:
     yield f"**Verdict:** {_prose(summary)}"
     if groups := groups_of(bundle):
         yield "\n".join(map(_group, groups))
+    yield from _chain(hops_of(bundle.incident.verdict, groups))
     for label, text in remarks(bundle):
         yield f"**{label}:** {_advice(text)}"
 
@@ -64,6 +66,9 @@ def _stall(bundle: Bundle) -> Iterator[str]:
     yield _prose(f"{summary}. {stall_outcome(bundle.incident)}")
     if blamed := [group for group in groups_of(bundle) if group.blamed]:
         yield "\n".join(map(_group, blamed))
+    if verdict := bundle.incident.verdict:
+        yield from _chain(hops_of(verdict, blamed))
+        yield f"**Next:** {_advice(verdict.next)}"
 
 
 def _group(group: Group) -> str:
@@ -75,6 +80,21 @@ def _group(group: Group) -> str:
         text += f", at {_code(group.frame.place)}"
         if group.blamed and group.frame.source:
             text += f": {_code(group.frame.source)}"
+    return text
+
+
+def _chain(hops: Sequence[Hop]) -> Iterator[str]:
+    if hops:
+        yield "**Who waits for whom:**"
+        yield "\n".join(map(_hop, hops))
+
+
+def _hop(hop: Hop) -> str:
+    text = "- " + f"{hop.lead} {_prose(hop.link.name)}".lstrip()
+    if hop.doing:
+        text += f": {_prose(hop.doing)}"
+    if hop.frame:
+        text += f", at {_code(hop.frame.place)}"
     return text
 
 

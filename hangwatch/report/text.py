@@ -1,11 +1,12 @@
 """The verdict as a person reads it. The answer comes first, and fits one screen."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from hangwatch.durations import format_duration
 from hangwatch.model.ranges import name_ranks
 from hangwatch.model.run import Bundle, Findings, Incident, Run
 from hangwatch.model.stack import Frame
+from hangwatch.report.chain import Hop, hops_of
 from hangwatch.report.goodput import totals
 from hangwatch.report.groups import Group, culprit_groups, groups_of
 from hangwatch.report.stacks import operation_lines, stack_lines
@@ -52,6 +53,19 @@ def table(groups: Iterable[Group]) -> list[str]:
     return [f"  {label:<{width}}  {text}" for label, text in rows]
 
 
+def _chain_lines(hops: Sequence[Hop]) -> Iterator[str]:
+    if hops:
+        yield "  Who waits for whom:"
+    for hop in hops:
+        details = [hop.doing]
+        if hop.frame:
+            details.append(hop.frame.place)
+        line = f"{hop.lead} {hop.link.name}".lstrip()
+        if any(details):
+            line += f": {', '.join(filter(None, details))}"
+        yield f"    {line}"
+
+
 def remarks(bundle: Bundle) -> Iterator[tuple[str, str]]:
     """Yields the remarks that follow the verdict, each with its label."""
     incident, verdict = bundle.incident, bundle.incident.verdict
@@ -77,8 +91,10 @@ def remarks(bundle: Bundle) -> Iterator[tuple[str, str]]:
 def _verdict_lines(bundle: Bundle) -> Iterator[str]:
     yield f"hangwatch: {headline(bundle.incident)}"
     yield ""
-    if rows := table(groups_of(bundle)):
-        yield from (*rows, "")
+    groups = groups_of(bundle)
+    for block in (table(groups), [*_chain_lines(hops_of(bundle.incident.verdict, groups))]):
+        if block:
+            yield from (*block, "")
     yield from (f"  {label}: {text}" for label, text in remarks(bundle))
 
 
@@ -87,7 +103,12 @@ def verdict_text(bundle: Bundle) -> str:
 
 
 def stall_lines(stall: Incident) -> list[str]:
-    return [headline(stall), *table(culprit_groups(stall.verdict) if stall.verdict else ())]
+    verdict = stall.verdict
+    if verdict is None:
+        return [headline(stall)]
+    blamed = list(culprit_groups(verdict))
+    chain = _chain_lines(hops_of(verdict, blamed))
+    return [headline(stall), *table(blamed), *chain, f"  Next: {verdict.next}"]
 
 
 def stall_notice(stall: Incident) -> str:

@@ -9,7 +9,7 @@ from hangwatch.model.rank import Activity, Exit, Failure, Progress, RankState
 from hangwatch.model.run import Bundle, Findings, Host, Incident, Run
 from hangwatch.model.speed import Shares, Speed
 from hangwatch.model.stack import Blocker, Dump, Frame, Thread
-from hangwatch.model.verdict import Bystanders, Culprit, Verdict
+from hangwatch.model.verdict import Bystanders, ChainLink, Culprit, Verdict
 from hangwatch.verdicts import diagnose
 
 MAIN = Frame("<module>", "/app/train.py", 140, source="main()")
@@ -121,6 +121,31 @@ def bundle(evidence, number=1, run=RUN, **changes):
 
 def findings(*bundles):
     return Findings((bundles[0].run if bundles else replace(RUN, speed=SPEED),), bundles)
+
+
+def thread_link(name, **changes):
+    frame = Frame(name, "/app/save.py", 7, source="upload.result()")
+    link = ChainLink("thread", f"thread {name}", "in Future.result", "a future", "1", "train.py")
+    return replace(link, **{"host": "node-0", "pid": 1001, "frame": frame} | changes)
+
+
+def chained(*further, **changes):
+    """Three ranks wait for rank 1, and that for the further links."""
+    chain = (
+        ChainLink("ranks", "ranks 0,2-3", "in Allreduce #41", "Allreduce #41", "0,2-3", frame=STEP),
+        ChainLink("ranks", "rank 1", "blocked", "a lock", "1", "train.py", "node-0", 1001, READ),
+    )
+    verdict = Verdict(
+        kind="hang",
+        cause="rank-blocked",
+        confidence="likely",
+        summary="rank 1 is blocked",
+        next="see why.",
+        culprits=(Culprit(1, "node-0", 1001, "data", READ, "blocked"),),
+        bystanders=(Bystanders("0,2-3", "in Allreduce #41", STEP),),
+        chain=(*chain, *further),
+    )
+    return bundle(blocked(), verdict=replace(verdict, **changes))
 
 
 def slowdown():

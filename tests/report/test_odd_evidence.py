@@ -36,7 +36,9 @@ def every_part():
     for state in evidence.ranks.values():
         state.pending = tuple(replace(o, label="grad", shape="(4,)") for o in state.pending)
     slow = samples.slowdown()
-    return findings(slow, bundle(evidence, 2, slow.run), bundle(samples.crashed(), 3, slow.run))
+    chained = replace(samples.chained(samples.thread_link("saver")), run=slow.run)
+    crashed = bundle(samples.crashed(), 3, slow.run)
+    return findings(slow, bundle(evidence, 2, slow.run), crashed, chained)
 
 
 def changed(found, change):
@@ -74,7 +76,7 @@ def test_markup_in_names_adds_no_element_or_attribute_to_the_page(show):
     assert set(page.each("*", shape)) == plain
     assert page.complaints() == []
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    for selector in (".host h3", ".frame b", ".frame .place", ".unfinished", ".run h2"):
+    for selector in (".host h3", ".frame b", ".frame .place", ".unfinished", ".run h2", ".chain b"):
         assert "<script>alert(2)</script>" in page.texts(selector)[0]
         assert "{{7*7}}" in page.texts(selector)[0]
         assert r"\x1b[2J" in page.texts(selector)[0]

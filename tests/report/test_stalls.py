@@ -1,6 +1,7 @@
 """Stalls, from the coordinator's log through the summary to each format."""
 
 import json
+import os
 
 from hangwatch.bundle.findings import gather
 from hangwatch.bundle.folder import RunFolder
@@ -56,6 +57,25 @@ def test_each_format_gives_a_stall_s_line_and_its_end(tmp_path):
     assert "STALL" in status and source in status
     assert_golden("stalls", f"{over}\n{current}", "the ends")
     assert_golden("stalls", status, "the status")
+
+
+def test_a_notice_starts_a_line_and_has_the_chain_and_the_next_step(capfd):
+    found = samples.chained(samples.thread_link("saver"), kind="stall")
+    os.write(2, b"\r 40%|####      | 4/10")
+    StallLog([]).open(found.incident.verdict, found.evidence, samples.RUN, 20.0)
+    _, _bar, *notice = capfd.readouterr().err.splitlines()
+    assert notice[0].startswith("hangwatch: STALL")
+    for fact in (samples.STEP.place, "thread saver", found.incident.verdict.next):
+        assert fact in "\n".join(notice)
+    assert_golden("chains", "\n".join(notice))
+
+
+def test_each_format_gives_a_stall_s_chain_and_next_step(tmp_path):
+    log, found = StallLog([]), samples.chained(samples.thread_link("saver"), kind="stall")
+    log.open(found.incident.verdict, found.evidence, samples.RUN, 20.0)
+    for name in ("text", "markdown", "html", "json"):
+        text = reported(tmp_path, Summary(samples.RUN, stalls=tuple(log.stalls)), name)
+        assert "thread saver" in text and found.incident.verdict.next in text
 
 
 def test_a_week_of_stalls_keeps_the_summary_small():

@@ -33,7 +33,8 @@ class StallLog:
         for old in self.stalls[:-_MOST_WITH_RANKS]:
             old.evidence = Evidence(0, {})
         self.count += 1
-        terminal.write(stall_notice(replace(incident, verdict=verdict)))
+        # A progress bar leaves the cursor in the middle of a line, in a log file too.
+        terminal.write(f"\n{stall_notice(replace(incident, verdict=verdict))}")
         return self.stalls[-1]
 
     def recur(self, stall: Stall) -> None:

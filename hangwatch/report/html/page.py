@@ -11,6 +11,7 @@ from markupsafe import Markup
 from hangwatch import __version__
 from hangwatch.durations import format_duration
 from hangwatch.model.run import Bundle, Findings
+from hangwatch.report.chain import hops_of
 from hangwatch.report.goodput import totals
 from hangwatch.report.groups import groups_of
 from hangwatch.report.html.incident import incident_view
@@ -86,6 +87,7 @@ def _environment() -> Environment:
         "run_line": run_line,
         "run_name": run_name,
         "groups_of": groups_of,
+        "hops_of": hops_of,
         "stall_outcome": stall_outcome,
     }
     return environment
