@@ -16,6 +16,7 @@ from hangwatch.rpc import watch_pb2 as pb
 from hangwatch.rpc.changes import Encoder
 
 _PROFILE_EVERY_S = 60.0
+_TIMEOUTS = Timeouts()
 _FACTS = {"kernel": "6.8.0-45-generic", "cores": "112", "python": "3.11.9", "mpi4py": "4.1.2"}
 
 
@@ -26,7 +27,7 @@ class FleetHost:
         self._ranks = [FleetRank(job, first + at, self.name) for at in range(RANKS_PER_HOST)]
         self._has_culprit = number == job.culprit // RANKS_PER_HOST
         self._dumps = codec.encode_dumps({each.rank: each.dump() for each in self._ranks})
-        self._timer, self._beat_at = HeartbeatTimer(Timeouts(), now), now
+        self._timer, self._beat_at = HeartbeatTimer(_TIMEOUTS, now), now
         self._encoder: Encoder | None = None
         self._write: Callable[[pb.Heartbeat], None] = lambda _: None
         self._has_told = False
@@ -54,17 +55,24 @@ class FleetHost:
         elif command.HasField("profile"):
             self._asked_at, self._asked = now + command.profile.seconds, [*command.profile.ranks]
         elif command.HasField("collect"):
-            request, heartbeat = command.collect, self.envelope()
-            heartbeat.answers = request.id
-            heartbeat.host_details = codec.encode(Host(self.name, facts=_FACTS))
-            if request.stacks != pb.Collect.NONE:
-                heartbeat.dumps = self._dumps
-            self._send(heartbeat, [each.state(now, True) for each in self._ranks], now)
+            self._answer(command.collect, now)
+
+    def _answer(self, request: pb.Collect, now: float) -> None:
+        heartbeat = self.envelope()
+        heartbeat.answers = request.id
+        heartbeat.host_details = codec.encode(Host(self.name, facts=_FACTS))
+        if request.stacks != pb.Collect.NONE:
+            heartbeat.dumps = self._dumps
+        states = [each.state(now, True) for each in self._ranks]
+        if request.only_news and self._encoder and not self._encoder.has_news(states):
+            self._send(heartbeat, None, now)
+        else:
+            self._send(heartbeat, states, now)
 
     def spread(self, now: float) -> None:
         """Takes its own place between two heartbeats, as hosts do that have run for long."""
         self._beat_at, interval = now - random() * self._timer.interval, self._timer.interval
-        self._timer = HeartbeatTimer(Timeouts(), self._beat_at)
+        self._timer = HeartbeatTimer(_TIMEOUTS, self._beat_at)
         self._timer.interval = interval
 
     def look(self, now: float) -> None:
@@ -72,7 +80,7 @@ class FleetHost:
         if self._encoder is None or self._is_lost(now):
             return
         is_due = now - self._beat_at >= self._timer.interval - LOOK_S / 2
-        has_stalled = not self._has_told and now >= self._job.failed_at + Timeouts().still.seconds
+        has_stalled = not self._has_told and now >= self._job.failed_at + _TIMEOUTS.still.seconds
         if is_due or has_stalled or self._has_culprit or now >= self._asked_at:
             self._has_told |= has_stalled
             self._beat_at = now if is_due else self._beat_at

@@ -11,6 +11,7 @@ from random import random
 from typing import NamedTuple
 
 from hangwatch.agent.rank import BRIEF_OPERATIONS, QUIET_S, recent_count
+from hangwatch.diagnosis.classes import signature_of
 from hangwatch.model.gpu import Device
 from hangwatch.model.operation import ANY, Channel, Communicator, Operation
 from hangwatch.model.profile import Cores, Gpu, HotLine, Profile
@@ -85,6 +86,11 @@ class FleetJob:
     @property
     def culprit(self) -> int:
         return self.size // 3
+
+    @property
+    def reachable(self) -> int:
+        """How many ranks can be asked for their stacks after the fault."""
+        return self.size - RANKS_PER_HOST * (self.fault == "lost")
 
     def time_at(self, now: float) -> tuple[int, float, float]:
         """The step, how long the culprit has held it up, and all the time that it has cost."""
@@ -161,6 +167,7 @@ class FleetRank:
             blocker, cpu = (_RUNNING, 1 - random() / 50) if is_inside else (_LOCKED, 0.0)
             state.activity = Activity(blocker, cpu, idle_for=idle, frozen_for=idle)
             state.free_threads = int(not is_inside)
+            state.signature = signature_of(state)
         return state
 
     def _gpu(self, held: float, lost: float) -> Gpu:

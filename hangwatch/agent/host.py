@@ -29,6 +29,7 @@ from hangwatch.agent.system import cgroups
 from hangwatch.agent.system.gpu_watch import GpuWatch
 from hangwatch.agent.system.memory_gauge import MemoryGauge
 from hangwatch.bundle.verdict_file import shortened, write_verdict_file
+from hangwatch.diagnosis.classes import signature_of
 from hangwatch.diagnosis.deaths import end_of
 from hangwatch.model.rank import RankState
 from hangwatch.model.records import NcclRecords
@@ -282,7 +283,10 @@ class HostAgent:
         details = host_details(self._host, self._agents, self._gpus.readings)
         details.node = self._node
         heartbeat.host_details = codec.encode(details)
-        self._send(heartbeat, states)
+        if request.only_news and not self.stream.has_news(states):
+            self._send(heartbeat, None)
+        else:
+            self._send(heartbeat, states)
 
     def _envelope(self) -> pb.Heartbeat:
         options = self._options
@@ -312,6 +316,8 @@ class HostAgent:
                 state.latecomers = self._discovery.latecomers(time.monotonic())
             if state.probed:  # or else it would be taken for the reason why there is no probe
                 state.warnings += self._gpus.warnings
+            if state.quiet_for >= QUIET_S:  # last, since it covers what was added above
+                state.signature = signature_of(state)
         return states
 
     def _predecessors(self) -> list[RankState]:

@@ -59,6 +59,10 @@ class Stream:
     def is_up(self) -> bool:
         return self._link is not None
 
+    def has_news(self, states: Sequence[RankState]) -> bool:
+        link = self._link
+        return link is None or link[1].has_news(states)
+
     def send(self, heartbeat: pb.Heartbeat, states: Sequence[RankState] | None) -> bool:
         """Queues a heartbeat of these ranks, or a pulse for None, and tells whether it did.
 

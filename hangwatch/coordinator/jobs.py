@@ -42,7 +42,7 @@ class Jobs:
             last = job.states.get(rank)
             if last and (last.host, last.pid) == (host, pid) and last.life != "gone":
                 if job.restarted:
-                    job.update(replace(last, life="gone"))
+                    job.update(_gone(last))
                 else:  # it turned out to be a launcher, or a script around the real rank
                     job.remove(rank)
 
@@ -71,7 +71,7 @@ class Jobs:
         """Ends a job whose hosts are lost. If they come back, their ranks begin a new one."""
         lost = [state for state in job.states.values() if state.life != "gone"]
         for state in lost:
-            job.update(replace(state, life="gone"))
+            job.update(_gone(state))
         processes = {_process(state) for state in lost}
         for listed in self._by_agent.values():
             for process in processes.intersection(listed):
@@ -90,6 +90,10 @@ class Jobs:
             if self._current.get(job.name) is job:
                 del self._current[job.name]
         return list(candidates)
+
+
+def _gone(state: RankState) -> RankState:
+    return replace(state, life="gone", signature=0)
 
 
 def _process(state: RankState) -> Process:

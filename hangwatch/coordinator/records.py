@@ -22,6 +22,7 @@ async def collect_records(hosts: Hosts, world: str, bundle: Bundle) -> NcclRecor
         world=world,
         record_bytes=_RECORDER_BYTES // len(evidence.ranks),
         ras_host=ras_host(evidence, verdict) if is_hang and not is_risky else "",
+        only_news=True,
     )
     names = {state.host for state in evidence.ranks.values()}
     round_ = await hosts.collect(request, names, RECORDS_S + 0.5)

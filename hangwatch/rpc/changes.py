@@ -25,6 +25,7 @@ _Row = tuple[Annotated[int, msgspec.Meta(ge=0)], int, int, int, int, int, int, f
 _IN_ROW = ("index", "comm", "seq", "peer", "tag", "awaited_by", "age", "duration")
 _row_of = attrgetter(*_IN_ROW)
 _call_of = attrgetter(*(name for name in Operation.__struct_fields__ if name not in _IN_ROW))
+_position_of = attrgetter("pid", "marker", "life")
 _BLANK = dict.fromkeys(_IN_ROW, 0)
 
 _NAMES = RankState.__struct_fields__
@@ -48,7 +49,12 @@ class Encoder:
     def __init__(self) -> None:
         self._calls: dict[tuple[object, ...], int] = {}
         self._sent: list[list[bytes]] = []  # as bytes, so that it cannot change behind our back
+        self._positions: list[object] | None = None
         self._number = 0
+
+    def has_news(self, states: Sequence[RankState]) -> bool:
+        """Tells whether a rank has come, moved, been stopped or ended since the last were sent."""
+        return list(map(_position_of, states)) != self._positions
 
     def pack(self, heartbeat: Heartbeat, states: Sequence[RankState] | None) -> None:
         """Adds the ranks to a heartbeat, or with None makes it a pulse."""
@@ -68,6 +74,7 @@ class Encoder:
             base = before[at] if at < len(before) else self._sent[at - 1] if at else _NOTHING
             pairs = zip(_NAMES, fields, base, strict=True)
             ranks.append({name: msgspec.Raw(new) for name, new, old in pairs if new != old})
+        self._positions = list(map(_position_of, states))
         self._number += 1
         return encode({"number": self._number, "ranks": ranks, "calls": calls, "anew": anew})
 

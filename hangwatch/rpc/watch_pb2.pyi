@@ -73,7 +73,7 @@ class Heartbeat(google.protobuf.message.Message):
     hangwatch/rpc/changes.py. The first heartbeat and a pulse have none.
     """
     is_pulse: builtins.bool
-    """says only that the host is there, when heartbeats are far apart"""
+    """It has no ranks: it shows that the host is there, or answers a Collect with only_news."""
     other_probe: builtins.str
     """the version of a probe on this host, if it is not the agent's"""
     full_limit: builtins.int
@@ -220,6 +220,7 @@ class Collect(google.protobuf.message.Message):
     RANKS_FIELD_NUMBER: builtins.int
     RECORD_BYTES_FIELD_NUMBER: builtins.int
     RAS_HOST_FIELD_NUMBER: builtins.int
+    ONLY_NEWS_FIELD_NUMBER: builtins.int
     id: builtins.int
     world: builtins.str
     stacks: global___Collect.Stacks.ValueType
@@ -229,6 +230,8 @@ class Collect(google.protobuf.message.Message):
     """Above 0, asks for NcclRecords in place of stacks, with flight recorders of at most this size."""
     ras_host: builtins.str
     """the one host that is to add RAS's report, which is of the whole job"""
+    only_news: builtins.bool
+    """A host whose ranks have not moved since its last heartbeat leaves them out of its answer."""
     def __init__(
         self,
         *,
@@ -238,8 +241,9 @@ class Collect(google.protobuf.message.Message):
         ranks: collections.abc.Iterable[builtins.int] | None = ...,
         record_bytes: builtins.int = ...,
         ras_host: builtins.str = ...,
+        only_news: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["id", b"id", "ranks", b"ranks", "ras_host", b"ras_host", "record_bytes", b"record_bytes", "stacks", b"stacks", "world", b"world"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["id", b"id", "only_news", b"only_news", "ranks", b"ranks", "ras_host", b"ras_host", "record_bytes", b"record_bytes", "stacks", b"stacks", "world", b"world"]) -> None: ...
 
 global___Collect = Collect
 

@@ -46,7 +46,7 @@ class Rig:
             while not condition():
                 self.coordinator.tick()
                 for commands, states in list(self._streams.values()):
-                    asked = 0 if commands.empty() else commands.get_nowait().collect.id
+                    asked = commands.waiting.pop(0).collect.id if commands.waiting else 0
                     self.beat(*states, answers=asked)
                 await asyncio.sleep(0.005)
 

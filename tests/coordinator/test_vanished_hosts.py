@@ -54,5 +54,5 @@ def test_the_others_are_told_that_the_leader_is_full_until_it_is_asked_to_end():
     join(hosts, rank(0, 2, 0.1, host="a"), full_limit=7, leads=True)
     hosts.expect_leaders_end()
     join(hosts, rank(0, 2, 0.1, host="a"), full_limit=7, leads=True)
-    told = [commands.get_nowait().welcome for _ in range(commands.qsize())]
+    told = [command.welcome for command in commands.waiting]
     assert [(w.host, w.full_limit) for w in told] == [("", 0), ("a", 0), ("a", 7), ("a", 0)]

@@ -10,6 +10,7 @@ from itertools import count
 from hangwatch import __version__
 from hangwatch.coordinator.job import Job
 from hangwatch.coordinator.jobs import Jobs
+from hangwatch.coordinator.server.commands import Commands
 from hangwatch.model.cadence import PULSE_S, SLOWEST_BEAT_S, STEADY_LOOK_S
 from hangwatch.model.evidence import Vanished
 from hangwatch.model.ranges import MAX_RANKS
@@ -17,7 +18,7 @@ from hangwatch.model.rank import RankState
 from hangwatch.model.records import NcclRecords
 from hangwatch.model.run import Host
 from hangwatch.model.stack import Dump
-from hangwatch.rpc import changes, codec
+from hangwatch.rpc import codec
 from hangwatch.rpc import watch_pb2 as pb
 from hangwatch.terminal import say
 
@@ -26,14 +27,6 @@ _HEARTBEATS_PER_S = 300  # from all hosts together
 _MISSED_BEATS = 3
 _MISSED_PULSES_S = 1.5 * PULSE_S  # a pulse can be late, but a stream loses none
 _SILENCE_MARGIN_S = 1.5  # for an agent that is short of CPU
-
-
-class Commands(asyncio.Queue[pb.Command]):
-    """What waits to go down one stream, with the decoder of what comes up it."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.decoder = changes.Decoder()
 
 
 @dataclass(eq=False)
@@ -70,6 +63,7 @@ class Round:
     complete: asyncio.Event = field(default_factory=asyncio.Event)
     answered: set[str] = field(default_factory=set)
     dumps: dict[int, Dump] = field(default_factory=dict)
+    markers: dict[int, int] = field(default_factory=dict)  # of those ranks, when they were dumped
     records: list[NcclRecords] = field(default_factory=list)
 
 
@@ -96,7 +90,7 @@ class Hosts:
         if len(self.links) > _HEARTBEATS_PER_S * self.interval and self.interval < SLOWEST_BEAT_S:
             self.interval *= 2
             self.broadcast(self._welcome())
-        commands.put_nowait(self._welcome())
+        commands.put(self._welcome())
         return commands
 
     def _welcome(self) -> pb.Command:
@@ -133,27 +127,30 @@ class Hosts:
         agent.full_limit = heartbeat.full_limit
         if hello.leads:
             self._describe_leader(name, agent.full_limit)
-        if heartbeat.is_pulse:
+        if heartbeat.is_pulse and not heartbeat.answers:
             agent.heard = time.monotonic()
             return
-        states = commands.decoder.decode(heartbeat.changes)
-        for state in states:
-            if state.host != name or not 0 <= state.rank < max(state.size, 1) <= MAX_RANKS:
-                raise ValueError(f"rank {state.rank} of {state.size} is not a rank of {name}")
+        states = agent.states
+        if not heartbeat.is_pulse:
+            states = _checked(commands.decoder.decode(heartbeat.changes), name)
         round_ = self._rounds.get(heartbeat.answers)
         dumps = codec.decode_dumps(heartbeat.dumps) if round_ and heartbeat.dumps else {}
         records = [codec.decode_records(heartbeat.records)] if round_ and heartbeat.records else []
         if heartbeat.host_details:
             link.details = codec.decode_host(heartbeat.host_details)
-        agent.heard, agent.commands, agent.states = time.monotonic(), commands, states
-        agent.leeway = STEADY_LOOK_S if states and states[0].is_steady else 0.0
-        self._jobs.update(agent, states)
+        agent.heard = time.monotonic()
+        if not heartbeat.is_pulse:
+            agent.commands, agent.states = commands, states
+            agent.leeway = STEADY_LOOK_S if states and states[0].is_steady else 0.0
+            self._jobs.update(agent, states)
         agent.cleared, agent.clearing = heartbeat.cleared, heartbeat.clearing
         for line in heartbeat.clearing_news:
             say(f"on {name}, {line}")
         if round_ is not None:
-            own = {state.rank for state in states if state.world == round_.job}
-            round_.dumps |= {rank: dumps[rank] for rank in own & dumps.keys()}
+            for state in states:
+                if state.world == round_.job and state.rank in dumps:
+                    round_.dumps[state.rank] = dumps[state.rank]
+                    round_.markers[state.rank] = state.marker
             round_.records += records
             self._excuse(round_, agent)
             if round_.awaited.isdisjoint(link.agents.values()):
@@ -219,7 +216,7 @@ class Hosts:
         reached = set()
         for agent in self._agents(names):
             if agent.commands:
-                agent.commands.put_nowait(command)
+                agent.commands.put(command)
                 reached.add(agent)
         return reached
 
@@ -239,3 +236,10 @@ class Hosts:
         finally:
             del self._rounds[request.id]
         return round_
+
+
+def _checked(states: list[RankState], host: str) -> list[RankState]:
+    for state in states:
+        if state.host != host or not 0 <= state.rank < max(state.size, 1) <= MAX_RANKS:
+            raise ValueError(f"rank {state.rank} of {state.size} is not a rank of {host}")
+    return states

@@ -35,6 +35,9 @@ from hangwatch.versions import OtherVersion, unwatched
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_HEARTBEAT_BYTES),
     ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+    # Or gRPC answers each heartbeat with a ping to measure the link, which doubles a pulse's cost.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.enable_channelz", 0),
 ]
 _AGENT_START_S = 5.0  # a very short job can be over before its agent has connected
 _SLOW_START_S = 30.0  # as from a file server that is busy with the ranks' imports

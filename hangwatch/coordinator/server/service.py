@@ -10,6 +10,7 @@ import grpc
 
 from hangwatch import __version__, versions
 from hangwatch.coordinator.coordinator import Coordinator
+from hangwatch.coordinator.server.commands import Commands
 from hangwatch.rpc import codec
 from hangwatch.rpc import watch_pb2 as pb
 from hangwatch.rpc.channel import SECRET_KEY, VERSION_KEY
@@ -40,18 +41,19 @@ class Service:
                 grpc.StatusCode.PERMISSION_DENIED, "this coordinator has another job"
             )
 
-    async def Watch(self, heartbeats: AsyncIterator[pb.Heartbeat], context: Context) -> None:
+    async def Watch(self, _heartbeats: AsyncIterator[pb.Heartbeat], context: Context) -> None:
         await self._admit(context)
         try:
-            await self._watch(heartbeats, context)
+            await self._watch(context)
         except (ValueError, *codec.MALFORMED) as error:
             await context.abort(
                 grpc.StatusCode.INVALID_ARGUMENT, f"malformed heartbeat: {error}"[:200]
             )
 
-    async def _watch(self, heartbeats: AsyncIterator[pb.Heartbeat], context: Context) -> None:
-        hello = await anext(heartbeats, None)
-        if hello is None:
+    async def _watch(self, context: Context) -> None:
+        # gRPC's iterator would keep the last heartbeat of every stream.
+        hello = await context.read()
+        if not isinstance(hello, pb.Heartbeat):
             return
         await self._check_job(hello, context)
         hosts = self._coordinator.hosts
@@ -65,7 +67,7 @@ class Service:
         commands = hosts.connect(hello)
 
         async def receive() -> None:
-            async for heartbeat in heartbeats:
+            while isinstance(heartbeat := await context.read(), pb.Heartbeat):
                 await self._check_job(heartbeat, context)
                 # A sidecar speaks of the attempt before until it has read its welcome.
                 if heartbeat.run_id == hosts.run_id:
@@ -78,7 +80,7 @@ class Service:
         tasks = []
         try:
             # gRPC cannot send a refusal while the stream's first message is still on its way.
-            await context.write(commands.get_nowait())
+            await context.write(await commands.take())
             tasks = [asyncio.create_task(work) for work in (receive(), _send(commands, context))]
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
@@ -119,9 +121,9 @@ async def _refuse_version(context: Context, reason: str) -> None:
     await context.abort(grpc.StatusCode.PERMISSION_DENIED, reason, trailer)
 
 
-async def _send(commands: "asyncio.Queue[pb.Command]", context: Context) -> None:
+async def _send(commands: Commands, context: Context) -> None:
     """Sends commands up to `leave`, so that the server need not wait for the stream to end."""
     with suppress(grpc.aio.BaseError):  # the agent has gone
-        while not (command := await commands.get()).HasField("leave"):
+        while not (command := await commands.take()).HasField("leave"):
             await context.write(command)
         await context.write(command)
