@@ -3,7 +3,9 @@
 import io
 import zipfile
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec import json
 from msgspec.structs import replace
@@ -13,11 +15,14 @@ from hangwatch.bundle import format, records
 from hangwatch.bundle.files import write_whole
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.run import Bundle
-from hangwatch.model.stack import PackedDumps
+from hangwatch.model.stack import Dump, Frame, PackedDumps
 from hangwatch.report.stacks import stacks_text
 from hangwatch.report.text import verdict_text
 
+# Pieces are large, since zlib gives up the GIL for each, and has to wait to get it back.
 _RANKS_A_PIECE = 512
+
+T = TypeVar("T")
 
 
 def write_bundle(path: Path, bundle: Bundle) -> None:
@@ -35,21 +40,39 @@ def pack_bundle(bundle: Bundle) -> bytes:
         archive.writestr(format.STACKS_TEXT, stacks_text(bundle.evidence))
         archive.writestr(format.MANIFEST, json.format(json.encode(manifest)))
         with archive.open(format.EVIDENCE, "w") as member:
-            member.writelines(_pieces(bundle.evidence))
-        archive.writestr(format.STACKS, json.encode(PackedDumps.pack(bundle.evidence.dumps)))
+            member.writelines(_evidence_pieces(bundle.evidence))
+        with archive.open(format.STACKS, "w") as member:
+            member.writelines(_stack_pieces(bundle.evidence.dumps))
         for name, content in records.members(bundle.records) if bundle.records else ():
             archive.writestr(name, content)
     return file.getvalue()
 
 
-def _pieces(evidence: Evidence) -> Iterator[bytes]:
-    """Yields the evidence as JSON without dumps, in pieces: it can be hundreds of megabytes.
+def _parts(by_rank: dict[int, T]) -> Iterator[tuple[bytes, dict[int, T]]]:
+    """Yields some hundred ranks at a time, each with what precedes them in a JSON object."""
+    items, comma = iter(by_rank.items()), b""
+    while part := dict(islice(items, _RANKS_A_PIECE)):
+        yield comma, part
+        comma = b","
 
-    They are large, since zlib gives up the GIL for each, and has to wait to get it back.
-    """
+
+def _evidence_pieces(evidence: Evidence) -> Iterator[bytes]:
+    """Yields the evidence as JSON without dumps, in pieces: it can be hundreds of megabytes."""
     head, _, tail = json.encode(replace(evidence, ranks={}, dumps={})).partition(b'"ranks":{')
     yield head + b'"ranks":{'
-    ranks = list(evidence.ranks.items())
-    for at in range(0, len(ranks), _RANKS_A_PIECE):
-        yield b"," * bool(at) + json.encode(dict(ranks[at : at + _RANKS_A_PIECE]))[1:-1]
+    for comma, ranks in _parts(evidence.ranks):
+        yield comma + json.encode(ranks)[1:-1]
     yield tail
+
+
+def _stack_pieces(dumps: dict[int, Dump]) -> Iterator[bytes]:
+    """Yields the JSON of PackedDumps, without a second copy of every rank's threads."""
+    numbers: dict[tuple[Frame, ...], int] = {}
+    uses = []
+    yield b'{"dumps":{'
+    for comma, part in _parts(dumps):
+        packed = PackedDumps.pack(part, numbers)
+        uses.append(comma + json.encode(packed.uses)[1:-1])
+        yield comma + json.encode(packed.dumps)[1:-1]
+    yield b'},"uses":{' + b"".join(uses)
+    yield b'},"stacks":' + json.encode(list(numbers)) + b"}"

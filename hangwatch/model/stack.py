@@ -129,8 +129,13 @@ class PackedDumps(Record):
     uses: dict[int, list[tuple[int, int]]]  # for each thread: its stack, and its native stack
 
     @classmethod
-    def pack(cls, dumps: dict[int, Dump]) -> "PackedDumps":
-        numbers: dict[tuple[Frame, ...], int] = {(): 0}
+    def pack(
+        cls, dumps: dict[int, Dump], numbers: dict[tuple[Frame, ...], int] | None = None
+    ) -> "PackedDumps":
+        """Packs these dumps. Pass the same `numbers` with each part of a job, to share stacks."""
+        if numbers is None:
+            numbers = {}
+        numbers.setdefault((), 0)
         packed = cls([], {}, {})
         for rank, dump in dumps.items():
             packed.uses[rank] = [
