@@ -6,6 +6,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
+from hangwatch.bundle.excerpt import EXCERPT_NOTE, is_excerpt
 from hangwatch.bundle.folder import SUMMARY, folders_below
 from hangwatch.bundle.merge import merged
 from hangwatch.bundle.read import NotABundle, read_bundle
@@ -75,6 +76,9 @@ def _of_stall(run: Run, stall: Stall) -> Bundle:
 def _diagnosed_again(bundle: Bundle) -> Bundle:
     """Corrects the verdict of an earlier hangwatch, and keeps one that only a later could give."""
     stored = bundle.incident.verdict
+    if stored and is_excerpt(bundle.evidence):
+        stored.notes = (*stored.notes, EXCERPT_NOTE)
+        return bundle
     if stored and stored.kind in ("hang", "crash") and stored.cause in get_args(Cause):
         again = (diagnose_hang if stored.kind == "hang" else diagnose)(bundle.evidence)
         bundle.incident.verdict = again or stored

@@ -17,6 +17,7 @@ from hangwatch.rpc import watch_pb2 as pb
 
 _ANSWER_S = 0.5  # beyond what the agents allow themselves
 _MOST_NATIVE = 3  # of culprits, and again of bystanders
+_MOVED = "it had moved since the verdict when its stack was taken"
 
 
 class EvidenceCollector:
@@ -45,20 +46,19 @@ class EvidenceCollector:
         return tuple(self.hosts.links[n].details or Host(n) for n in sorted(self.host_names()))
 
     async def _ask(
-        self,
-        stacks: "pb.Collect.Stacks.ValueType",
-        seconds: float,
-        ranks: Collection[int] | None = None,
+        self, request: pb.Collect, seconds: float, ranks: Collection[int] | None = None
     ) -> Round:
+        """Asks the hosts of these ranks, or all of the job's."""
         if self.job.restarted:  # its name now means other processes
             return Round(self.job.name, set())
         hosts = self.host_names(ranks)
-        requests = (pb.Collect(world=name, stacks=stacks, ranks=ranks) for name in self._worlds())
+        requests = (_of_world(request, name) for name in self._worlds())
         own, *others = await asyncio.gather(
             *(self.hosts.collect(r, hosts, seconds) for r in requests)
         )
         for other in others:
             own.dumps |= other.dumps
+            own.markers |= other.markers
         return own
 
     def _worlds(self) -> list[str]:
@@ -68,18 +68,49 @@ class EvidenceCollector:
         """Returns fresh evidence with stacks, taken without touching any rank."""
         first = {rank: (s.host, s.marker) for rank, s in self.job.members.items()}
         seconds = self.job.timeouts.hurried_stacks if hurried else self._patience
-        round_ = await self._ask(pb.Collect.PYTHON, seconds)
+        round_ = await self._ask(pb.Collect(stacks=pb.Collect.PYTHON), seconds)
         earlier = {
             rank: marker for rank, (host, marker) in first.items() if host in round_.answered
         }
         evidence = replace(self.evidence(), earlier=earlier, dumps=round_.dumps, hurried=hurried)
+        if hurried:
+            return self.with_early_stacks(evidence)
+        return evidence
+
+    async def ask_witnesses(self, first: Evidence) -> Evidence:
+        """Returns evidence that is fresh, and has stacks, on the witnesses' hosts alone."""
+        request = pb.Collect(stacks=pb.Collect.PYTHON)
+        round_ = await self._ask(request, self._patience, first.witnesses)
+        second = self.evidence()
+        earlier = {}
+        for rank, state in second.ranks.items():
+            old = first.ranks.get(rank)
+            # A host that was not asked may have told of a move in its own turn.
+            if old and (old.host in round_.answered or old.marker != state.marker):
+                earlier[rank] = old.marker
+        return replace(second, earlier=earlier, dumps=round_.dumps, witnesses=first.witnesses)
+
+    async def with_other_stacks(self, evidence: Evidence) -> Evidence:
+        """Adds those of the ranks whose hosts had no witness. The states stay as they were."""
+        others = evidence.ranks.keys() - evidence.earlier.keys()
+        request = pb.Collect(stacks=pb.Collect.PYTHON, only_news=True)
+        round_ = await self._ask(request, self._patience, others)
+        for rank, dump in round_.dumps.items():
+            state = evidence.ranks.get(rank)
+            if state and state.marker != round_.markers[rank]:
+                dump.gaps += (_MOVED,)
+        return replace(evidence, dumps=round_.dumps | evidence.dumps)
+
+    def with_early_stacks(self, evidence: Evidence) -> Evidence:
+        """Fills in from the stacks that were kept, for ranks that have not moved since."""
         then, taken = self._early
-        for rank, dump in then.dumps.items() if hurried else ():
+        dumps = dict(evidence.dumps)
+        for rank, dump in then.dumps.items():
             old, new = then.ranks.get(rank), evidence.ranks.get(rank)
             unmoved = old and new and (old.pid, old.marker) == (new.pid, new.marker)
-            if unmoved and not (rank in evidence.dumps and evidence.dumps[rank].threads):
-                evidence.dumps[rank] = replace(dump, age=time.monotonic() - taken)
-        return evidence
+            if unmoved and not (rank in dumps and dumps[rank].threads):
+                dumps[rank] = replace(dump, age=time.monotonic() - taken)
+        return replace(evidence, dumps=dumps)
 
     def wants_stacks(self, evidence: Evidence) -> bool:
         """Tells whether to keep stacks now, in case a scheduler ends ranks and agents at once."""
@@ -100,7 +131,8 @@ class EvidenceCollector:
         """Adds the stacks that py-spy could not read. It signals ranks, so it follows a verdict."""
         if not (lacking := without_stacks(evidence)):
             return evidence
-        found = (await self._ask(pb.Collect.FALLBACK, self._patience, lacking)).dumps
+        request = pb.Collect(stacks=pb.Collect.FALLBACK)
+        found = (await self._ask(request, self._patience, lacking)).dumps
         return replace(
             evidence, dumps=evidence.dumps | {r: found[r] for r in lacking if r in found}
         )
@@ -109,7 +141,8 @@ class EvidenceCollector:
         """Adds those of the culprits and of one rank of each other kind, which it pauses."""
         ranks = verdict.example_ranks(_MOST_NATIVE)
         seconds = self._patience + self.job.timeouts.native_stacks
-        found = (await self._ask(pb.Collect.NATIVE, seconds, ranks)).dumps
+        request = pb.Collect(stacks=pb.Collect.NATIVE, ranks=ranks)
+        found = (await self._ask(request, seconds, ranks)).dumps
         dumps = dict(evidence.dumps)
         for rank in dumps.keys() & found.keys() & set(ranks):
             # The verdict's own stacks stay as they were, in case the rank has moved since.
@@ -126,3 +159,9 @@ class EvidenceCollector:
         for name in self._worlds():
             end = pb.End(world=name, patience=patience)
             self.hosts.broadcast(pb.Command(end=end), self.host_names())
+
+
+def _of_world(request: pb.Collect, world: str) -> pb.Collect:
+    copy = pb.Collect(world=world)
+    copy.MergeFrom(request)
+    return copy

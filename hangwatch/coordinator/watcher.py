@@ -83,6 +83,8 @@ class Watcher:
     async def _perform(self, action: Action) -> Event | None:
         evidence, collector, log = action.evidence, self.collector, self._incident_log
         match action.kind:
+            case "confirm" if evidence.witnesses:
+                return Event("answer", await collector.ask_witnesses(evidence))
             case "confirm":
                 second = await collector.second_round(evidence.hurried)
                 return Event("answer", replace(second, status=evidence.status))
@@ -97,11 +99,13 @@ class Watcher:
                 self._start(log.save_summary())
             case "report":
                 self._bundle = None
+                if evidence.hurried:  # a stall's own stacks may be those of its witnesses alone
+                    evidence = replace(collector.with_early_stacks(evidence), witnesses=())
                 self._bundle = await log.open(action.verdict, evidence, collector.host_details())
                 if action.verdict and action.verdict.kind == "crash":
                     await self._add_records(self._bundle)  # at once, since the run is about to end
             case "native":
-                self._start(self._add_native_stacks(self._bundle))
+                self._start(self._complete(self._bundle))
             case "resolve" if self._bundle:
                 await log.resolve(self._bundle, action.seconds)
                 self._bundle = None
@@ -137,8 +141,26 @@ class Watcher:
             if bundle.records:
                 await self._incident_log.save(bundle)
 
-    async def _add_native_stacks(self, bundle: Bundle | None) -> None:
+    async def _add_other_ranks(self, bundle: Bundle) -> None:
+        """Replaces the excerpt that was written with the verdict."""
+        collector, log = self.collector, self._incident_log
+        say("adding the other ranks and their stacks to the bundle")
         with surviving():
+            bundle.evidence = await collector.with_other_stacks(bundle.evidence)
+            if self._bundle is bundle and self.state.is_hung:  # or there is no ground for a signal
+                bundle.evidence = await collector.with_fallback_stacks(bundle.evidence)
+            bundle.hosts = collector.host_details()
+        await log.save(bundle)
+        if name := bundle.incident.bundle:
+            evidence = bundle.evidence
+            dumped = sum(dump.source != "none" for dump in evidence.dumps.values())
+            say(f"stacks of {dumped:,}/{evidence.size:,} ranks: {log.disk.path_of(name)}")
+
+    async def _complete(self, bundle: Bundle | None) -> None:
+        """Adds to a hang's bundle what the verdict did not wait for."""
+        with surviving():
+            if bundle and bundle.evidence.witnesses:
+                await self._add_other_ranks(bundle)
             if bundle and (verdict := bundle.incident.verdict):
                 await self._add_records(bundle)  # first, or RAS would find ranks that are paused
                 bundle.evidence = await self.collector.with_native_stacks(bundle.evidence, verdict)

@@ -58,3 +58,4 @@ class Evidence(Record):
     loss: Loss | None = None  # of speed, in the evidence of a slowdown
     timeouts: Timeouts = Timeouts()
     vanished: tuple[Vanished, ...] = ()
+    witnesses: tuple[int, ...] = ()  # if only these ranks' hosts were asked for a second round

@@ -7,6 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from hangwatch import terminal
+from hangwatch.bundle.excerpt import excerpt_of
 from hangwatch.bundle.folder import RunFolder
 from hangwatch.bundle.format import bundle_name
 from hangwatch.bundle.verdict_file import shortened, write_verdict_file
@@ -63,7 +64,10 @@ class IncidentLog:
     async def open(
         self, verdict: Verdict | None, evidence: Evidence, hosts: tuple[Host, ...]
     ) -> Bundle:
-        """Records a new incident and makes it known. With no verdict, it is a snapshot."""
+        """Records a new incident and makes it known. With no verdict, it is a snapshot.
+
+        If only witnesses were asked, it writes an excerpt, and the caller has to save the whole.
+        """
         if verdict and (known := self._take_inherited(verdict)):
             return Bundle(self.describe_run(), known, evidence, hosts)
         number = self.incidents[-1].number + 1 if self.incidents else 1
@@ -74,10 +78,13 @@ class IncidentLog:
         bundle = Bundle(self.describe_run(), incident, evidence, hosts)
         incident.began = round(max(0.0, bundle.run.seconds - _age(verdict, evidence)), 1)
         await self._trim()
-        await self.save(bundle, is_new=True)
+        first = bundle
+        if evidence.witnesses:
+            first = excerpt_of(bundle)
+        await self.save(first, is_new=True)
         if verdict:
-            terminal.write(f"\n{verdict_text(self._shown(bundle))}\n")
-            self._pass_on(bundle)
+            terminal.write(f"\n{verdict_text(self._shown(first))}\n")
+            self._pass_on(first)
         return bundle
 
     def _take_inherited(self, verdict: Verdict) -> Incident | None:
