@@ -15,7 +15,7 @@ from msgspec.structs import astuple, replace
 
 from hangwatch.model.operation import Operation
 from hangwatch.model.rank import RankState
-from hangwatch.rpc.codec import decode_communicator, encode
+from hangwatch.rpc.codec import decode_communicator, encode, shared
 from hangwatch.rpc.watch_pb2 import Heartbeat
 
 MOST_CALLS = 1024  # that a stream remembers; then it begins anew
@@ -115,25 +115,42 @@ class Decoder:
         if changes.calls:
             calls = [*calls, *map(_decode_call, changes.calls)]
         states: list[RankState] = []
+        numbers: dict[int, int] = {}
         changed: Any
         for at, changed in enumerate(changes.ranks):
             if "pending" in changed:
-                changed["pending"] = _operations(changed["pending"], calls)
+                changed["pending"] = _operations(changed["pending"], calls, numbers)
             if "recent" in changed:
-                changed["recent"] = _operations(changed["recent"], calls)
+                changed["recent"] = _operations(changed["recent"], calls, numbers)
             if "communicators" in changed:
                 changed["communicators"] = tuple(map(decode_communicator, changed["communicators"]))
+            _share_words(changed)
             base = before[at] if at < len(before) else states[-1] if at else _NO_RANK
             states.append(replace(base, **changed))
         self._number, self._calls, self._states = changes.number, calls, states
         return states
 
 
-def _operations(rows: list[_Row], calls: list[Operation]) -> tuple[Operation, ...]:
+def _share_words(changed: dict[str, Any]) -> None:
+    """Keeps once what most ranks of a job say."""
+    if phase := changed.get("phase"):
+        changed["phase"] = shared(phase)
+    if activity := changed.get("activity"):
+        activity.blocker = shared(activity.blocker)
+    for device in changed.get("gpus", ()):
+        if device.reading:
+            device.reading.name = shared(device.reading.name)
+
+
+def _operations(
+    rows: list[_Row], calls: list[Operation], numbers: dict[int, int]
+) -> tuple[Operation, ...]:
+    """`numbers` has one object for each that the host's ranks repeat, since one takes 32 bytes."""
+    one = numbers.setdefault
     operations = [
         replace(
-            calls[call], index=index, comm=comm, seq=seq, peer=peer, tag=tag,
-            awaited_by=awaited_by, age=age, duration=duration,
+            calls[call], index=one(index, index), comm=one(comm, comm), seq=one(seq, seq),
+            peer=peer, tag=tag, awaited_by=awaited_by, age=age, duration=duration,
         )
         for call, index, comm, seq, peer, tag, awaited_by, age, duration in rows
     ]  # fmt: skip

@@ -35,7 +35,7 @@ decode_worlds = msgspec.msgpack.Decoder(list[Evidence]).decode
 
 
 @lru_cache(4096)
-def _shared(value: Any) -> Any:
+def shared(value: Any) -> Any:
     """Returns the first equal value seen. Ranks repeat, so this halves a large job's memory."""
     return value
 
@@ -60,5 +60,5 @@ def decode_dumps(data: bytes) -> dict[int, Dump]:
     stacks = [_decode_stack(bytes(stack)) for stack in sent.stacks]
     for dump in sent.dumps.values():
         for thread in dump.threads:
-            thread.name, thread.blocker = _shared((thread.name, thread.blocker))
+            thread.name, thread.blocker = shared((thread.name, thread.blocker))
     return PackedDumps(stacks, sent.dumps, sent.uses).unpack()
