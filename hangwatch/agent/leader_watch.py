@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from hangwatch.diagnosis.case import Case
+from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.diagnosis.causes import vanished
 from hangwatch.model.evidence import Evidence, Vanished
 from hangwatch.model.rank import RankState
 from hangwatch.model.run import Bundle, Incident, Run
 from hangwatch.model.timeouts import Timeouts
 from hangwatch.report.text import verdict_text
+from hangwatch.report.wording.verdict import worded
 from hangwatch.rpc import watch_pb2 as pb
 
 _NO_BUNDLE = "the coordinator was on that host, so there is no bundle."
@@ -46,10 +47,11 @@ class LeaderWatch:
         ranks = {state.rank: state for state in states if state.size > 1}
         size = max((state.size for state in ranks.values()), default=0)
         evidence = Evidence(size, ranks, vanished=(host,), timeouts=self._timeouts)
-        case = Case(evidence)
-        verdict = vanished.crash(case) or vanished.left_waiting(case)
-        if verdict is None:
+        analysis = WaitAnalysis(evidence)
+        finding = vanished.crash(analysis) or vanished.left_waiting(analysis)
+        if finding is None:
             return ""
         self.forget()
+        verdict = worded(finding)
         verdict.notes += (_NO_BUNDLE,)
         return verdict_text(Bundle(Run("", "", (), ""), Incident(1, "", "", verdict), evidence))

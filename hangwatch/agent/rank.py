@@ -20,7 +20,8 @@ from hangwatch.agent.stacks.sources import Sources
 from hangwatch.agent.stacks.taker import StackTaker
 from hangwatch.agent.system import cgroups, proc, signals
 from hangwatch.agent.system.death import DeathWatch
-from hangwatch.diagnosis import activity, locate
+from hangwatch.diagnosis import busy_trail, stacks
+from hangwatch.diagnosis.liveness import quiet_period
 from hangwatch.model.cadence import TALKING_S, WINDOW_S
 from hangwatch.model.operation import SEQUENCED, Operation
 from hangwatch.model.profile import Profile
@@ -79,7 +80,7 @@ class RankAgent:
         self._asked_until = 0.0
         self._found_at = time.monotonic()
         self._quiet_since = self._sampled_at = self._stack_changed_at = self._found_at
-        self._spell: activity.Spell | None = None
+        self._period: quiet_period.QuietPeriod | None = None
         self._sampler = Sampler(pid)
         self._server = Server(pid)
         self._helper = Helper(pid, self.environment.get(VARIABLE))
@@ -118,7 +119,7 @@ class RankAgent:
 
     def forget_time(self, now: float) -> None:
         """Restarts the quiet time, since an agent that was suspended has not seen the rank."""
-        self._quiet_since, self._spell = now, None
+        self._quiet_since, self._period = now, None
 
     def glance(self) -> object:
         """Returns a value that changes whenever the rank records anything."""
@@ -254,7 +255,7 @@ class RankAgent:
 
     def _time(self, state: RankState, now: float) -> None:
         if state.marker != self._marker:
-            self._marker, self._spell = state.marker, None
+            self._marker, self._period = state.marker, None
             self._quiet_since = min(now, state.marker / 1e9)
         state.quiet_for = now - self._quiet_since
 
@@ -297,24 +298,24 @@ class RankAgent:
                 self._sampled_at, self._sampled_state = now, state
 
     def _activity(self, state: RankState, now: float, roles: ThreadRoles) -> Activity:
-        if self._spell is None:
+        if self._period is None:
             # An agent that has just started knows nothing of how the quiet time was spent.
-            self._spell = activity.begin(max(self._quiet_since, now - 2 * QUIET_S))
+            self._period = quiet_period.begin(max(self._quiet_since, now - 2 * QUIET_S))
             self._sampler, self._stacks_seen = Sampler(self.pid), None
-        last = self._spell.last
+        last = self._period.last
         if last is None or now - last.at >= WINDOW_S:
             closely = state.quiet_for >= _FIRST_SAMPLE_S or not state.probed
             sample = self._sampler.take(now, roles, closely)
             sample.probed, sample.nbytes = state.probed, state.progress.nbytes
             sample.talked_at, sample.compiles = self._talked_at, state.phase == COMPILE
             sample.awaits_request = self._server.awaits_request(state, sample)
-            sample.is_helper = self._helper.is_unneeded(state, self._spell.activity)
+            sample.is_helper = self._helper.is_unneeded(state, self._period.activity)
             was_woken = last is not None and self.stacks.disturbed_at > last.at
             sample.disturbed = was_woken or self.stacks.is_tracing
             if self._stacks_seen:
                 (sample.dump, sample.trail), self._stacks_seen = self._stacks_seen, None
-            self._spell = activity.advance(self._spell, sample)
-        return self._spell.activity
+            self._period = quiet_period.advance(self._period, sample)
+        return self._period.activity
 
     def sample(self) -> None:
         """Sees whether the stack moves. This runs beside the heartbeats, not between them."""
@@ -323,9 +324,9 @@ class RankAgent:
         if dump.source != "none":
             stack = dump.threads[0].frames
             if self._sampled_state:
-                trail = locate.trail(self._sampled_state, dump, busy=True)
+                trail = busy_trail(self._sampled_state, dump)
                 self._stacks_seen = dump, tuple(thread.tid for thread in trail)
-            if self._threads and self._talked_at and locate.awaits_result(dump):
+            if self._threads and self._talked_at and stacks.awaits_result(dump.threads[0]):
                 self._threads.lend()
             if stack != self._stack:
                 self._stack, self._stack_changed_at = stack, now

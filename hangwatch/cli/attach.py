@@ -36,8 +36,8 @@ def attach(
     from hangwatch.attach.listing import job_line, listing
     from hangwatch.attach.process_list import list_processes
     from hangwatch.attach.record import examine
-    from hangwatch.diagnosis.causes.from_stacks import why_no_verdict
     from hangwatch.report.text import verdict_text
+    from hangwatch.report.wording.verdict import why_no_verdict
 
     try:
         seconds = max(parse_duration(watch), _SHORTEST_S)

@@ -7,10 +7,10 @@ from datetime import datetime, timezone
 from msgspec.structs import replace
 
 from hangwatch.coordinator.job import Job
-from hangwatch.diagnosis import words
 from hangwatch.diagnosis.slow.timeline import Timeline
 from hangwatch.model.rank import RankState
 from hangwatch.model.run import TIME_FORMAT, Run
+from hangwatch.report.wording import phrases
 from hangwatch.terminal import say
 
 _STRAGGLERS_S = 5.0  # before saying that not all ranks have been seen
@@ -99,7 +99,7 @@ def _say_who_has_no_probe(states: Iterable[RankState]) -> None:
     # One whose probe has turned itself off says why in a warning of its own.
     if ranks := [s.rank for s in states if not (s.probed or s.warnings or s.life == "gone")]:
         say(
-            f"{words.verb(ranks, 'has', 'have')} no probe so far, so hangs there take longer to "
+            f"{phrases.verb(ranks, 'has', 'have')} no probe so far, so hangs there take longer to "
             "find. It needs Python 3.8 or later, without -I, -E or -S; if a script replaces "
             "PYTHONPATH, install hangwatch in the job's Python"
         )

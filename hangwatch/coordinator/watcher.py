@@ -12,7 +12,7 @@ from hangwatch.coordinator.look_timer import LookTimer
 from hangwatch.coordinator.outputs.error_log import surviving
 from hangwatch.coordinator.outputs.incident_log import IncidentLog
 from hangwatch.coordinator.records import collect_records
-from hangwatch.diagnosis.locate import native_frame
+from hangwatch.diagnosis.stacks import native_frame
 from hangwatch.lifecycle.machine import Action, Event, EventKind, State, step
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.run import Bundle, Stall

@@ -1,105 +1,111 @@
-"""Evidence in, verdict out. Nothing here does I/O or reads a clock."""
+"""Evidence in, finding out. Nothing here does I/O, reads a clock or writes a sentence.
 
-from msgspec.structs import replace
+The wait graph says where the waiting ends. What is found there is either a proof, or is judged by
+how long it has lasted. `why` then looks further back for the reason.
+"""
 
-from hangwatch.diagnosis.case import Case
+from dataclasses import replace
+
+from msgspec import structs
+
+from hangwatch.diagnosis import why
+from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.diagnosis.causes import (
-    by_time,
     crash,
     cycle,
     exited,
-    from_stacks,
-    gpu_error,
     mismatch,
-    polling,
     rendezvous,
+    roots,
     unreachable,
 )
-from hangwatch.diagnosis.why import (
-    aborted,
-    diversion,
-    first_difference,
-    group_names,
-    left_out,
-    missed_steps,
-    unused_parameters,
-)
+from hangwatch.diagnosis.finding import Finding
+from hangwatch.diagnosis.graph.chain import Chain, chain_to
+from hangwatch.diagnosis.why import hardware
 from hangwatch.model.evidence import Evidence
-from hangwatch.model.verdict import Verdict
+from hangwatch.model.rank import Activity, RankState
+from hangwatch.model.stack import Blocker, Dump, Thread
 
-__all__ = ["diagnose", "diagnose_hang", "diagnose_stall", "suspect", "suspect_stall"]
-
-# The first rule that has something to say wins, so proofs come before judgements of time.
-_HANG_RULES = (
-    unreachable.rule,
-    exited.raised,
-    rendezvous.rule,
-    mismatch.rule,
-    exited.finished,
-    cycle.rule,
-    polling.rule,
-    by_time.rule,
-)
-
-# Each follows an established verdict further back, or returns it as it is.
-_REFINEMENTS = (
-    missed_steps.refine,
-    aborted.refine,
-    first_difference.refine,
-    left_out.refine,
-    unused_parameters.refine,
-    group_names.refine,
-    diversion.refine,
-)
+__all__ = ["busy_trail", "find", "find_hang", "find_stall", "suspect", "suspect_stall"]
 
 
-def _refined(case: Case, found: Verdict | None) -> Verdict | None:
-    if found is None:
-        return None
-    struck = gpu_error.struck_in(case)
-    for refine in _REFINEMENTS:
-        if found.attended or gpu_error.is_of_hardware(case, found, struck):  # reason enough
-            break
-        found = refine(case, found)
-    return gpu_error.amend(case, found)  # last, so that nothing replaces its advice
+def find(evidence: Evidence) -> Finding | None:
+    analysis = WaitAnalysis(evidence)
+    found = crash.judge(analysis) or _hang(analysis)
+    return found and _explained(found)
 
 
-def diagnose(evidence: Evidence) -> Verdict | None:
-    case = Case(evidence)
-    return _refined(case, crash.rule(case)) or diagnose_hang(evidence)
+def find_hang(evidence: Evidence) -> Finding | None:
+    found = _hang(WaitAnalysis(evidence))
+    return found and _explained(found)
 
 
-def diagnose_hang(evidence: Evidence) -> Verdict | None:
-    case = Case(evidence)
-    if evidence.attached_for:
-        return from_stacks.rule(case)
-    return _refined(case, _hang(case)) if case.has_stalled_rank else None
-
-
-def _hang(case: Case) -> Verdict | None:
-    return next(filter(None, (rule(case) for rule in _HANG_RULES)), None)
-
-
-def diagnose_stall(evidence: Evidence) -> Verdict | None:
+def find_stall(evidence: Evidence) -> Finding | None:
     """Explains a pause that has lasted long enough to wonder about, whether or not it will end."""
-    case = Case(evidence, is_stall=True)
+    found = _stall(evidence)
+    return found and replace(_explained(found), confidence="possible")
+
+
+def suspect(evidence: Evidence) -> Finding | None:
+    """Returns the finding to expect if a second round shows that nothing has moved, less why."""
+    markers = {rank: state.marker for rank, state in evidence.ranks.items()}
+    analysis = WaitAnalysis(structs.replace(evidence, earlier=markers))
+    found = crash.judge(analysis) or _hang(analysis)
+    return found and hardware.with_faults(found)
+
+
+def suspect_stall(evidence: Evidence) -> Finding | None:
+    """The same for a stall. A moving job costs one pass."""
+    limit = evidence.timeouts.stall.seconds
+    if not any(s.quiet_for >= limit and s.life != "gone" for s in evidence.ranks.values()):
+        return None
+    return _stall(evidence)
+
+
+def _stall(evidence: Evidence) -> Finding | None:
+    analysis = WaitAnalysis(evidence, is_stall=True)
+    if not analysis.has_stalled_rank:
+        return None
+    found = rendezvous.judge(analysis) or roots.judge(analysis)
+    return found and replace(found, kind="stall")
+
+
+def busy_trail(state: RankState, dump: Dump) -> list[Thread]:
+    """Returns a rank's main thread and each that it waits for, on the guess that one is at work."""
+    ticking = state.activity.ticking if state.activity else ()
+    busy = structs.replace(
+        state, quiet_for=1, activity=Activity(Blocker("running"), ticking=ticking)
+    )
+    evidence = Evidence(state.size, {state.rank: busy}, dumps={state.rank: dump})
+    return WaitAnalysis(evidence).graph.trail(state.rank).threads
+
+
+def _explained(finding: Finding) -> Finding:
+    """Adds the chain, and the reasons."""
+    return why.with_reasons(replace(finding, chain=_chain(finding)))
+
+
+def _hang(analysis: WaitAnalysis) -> Finding | None:
+    if not analysis.has_stalled_rank:
+        return None
+    # A mismatch or a cycle may only follow from a rank's failure. One that finished may have done
+    # so because of a mismatch.
     return (
-        gpu_error.amend(case, rendezvous.rule(case) or by_time.rule(case))
-        if case.has_stalled_rank
-        else None
+        unreachable.judge(analysis)
+        or exited.prove_failure(analysis)
+        or rendezvous.judge(analysis)
+        or mismatch.prove(analysis)
+        or exited.prove_finish(analysis)
+        or cycle.prove(analysis)
+        or roots.judge(analysis)
     )
 
 
-def suspect_stall(evidence: Evidence) -> bool:
-    """Tells whether stacks are worth taking for `diagnose_stall`. A moving job costs one pass."""
-    longest = max((s.quiet_for for s in evidence.ranks.values() if s.life != "gone"), default=0)
-    return longest >= evidence.timeouts.stall.seconds and diagnose_stall(evidence) is not None
-
-
-def suspect(evidence: Evidence) -> Verdict | None:
-    """Returns the verdict to expect if a second round shows that nothing has moved, less why."""
-    markers = {rank: state.marker for rank, state in evidence.ranks.items()}
-    case = Case(replace(evidence, earlier=markers))
-    if crashed := gpu_error.amend(case, crash.rule(case)):
-        return crashed
-    return gpu_error.amend(case, _hang(case)) if case.has_stalled_rank else None
+def _chain(finding: Finding) -> Chain:
+    analysis = finding.analysis
+    if isinstance(finding.fault, mismatch.Mismatch):
+        return finding.fault.chain()
+    ranks = finding.culprits or (finding.kind != "crash" and analysis.graph.roots)
+    if not ranks:
+        return Chain()
+    return chain_to(analysis, analysis.graph, ranks)

@@ -9,6 +9,7 @@ from hashlib import blake2b
 
 from msgspec import msgpack
 
+from hangwatch.diagnosis import nccl
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.operation import SEQUENCED, Operation
 from hangwatch.model.ranges import parse_ranges
@@ -39,6 +40,7 @@ def signature_of(state: RankState) -> int:
         state.group_timeout,
         bool(state.recent) and state.recent[0].index > 1,
         list(comms.items()),
+        [(comm.hash, op.seq, op.begun) for comm, op in nccl.work_of(state)],
         [_call(operation) for operation in state.pending],
         [_call(operation) for operation in state.recent if operation.comm in comms],
     )
@@ -75,7 +77,7 @@ class Classes:
     def __init__(self, evidence: Evidence) -> None:
         self._states = evidence.ranks
         self.firsts: dict[int, RankState] = {}
-        self.first_of: dict[int, int] = {}  # for each rank that has a signature
+        self.first_of: dict[int, int] = {}  # for each rank that is not alone in its class
         self._members: dict[int, frozenset[int]] = {}
         still, silent, earlier = evidence.timeouts.still.seconds, evidence.silent, evidence.earlier
         alike: dict[tuple[int, bool, bool], list[int]] = {}
@@ -89,8 +91,15 @@ class Classes:
         for ranks in alike.values():
             first = min(ranks)
             self.firsts[first] = evidence.ranks[first]
-            self._members[first] = frozenset(ranks)
-            self.first_of.update(dict.fromkeys(ranks, first))
+            if len(ranks) > 1:
+                self._members[first] = frozenset(ranks)
+                self.first_of.update(dict.fromkeys(ranks, first))
+
+    def dissolve(self, first: int) -> None:
+        """Gives each rank of a class one of its own."""
+        for rank in self._members.pop(first, ()):
+            self.firsts[rank] = self._states[rank]
+            del self.first_of[rank]
 
     def members(self, first: int) -> frozenset[int]:
         return self._members.get(first) or frozenset({first})

@@ -87,6 +87,22 @@ def work_of(state: RankState) -> list[tuple[NcclComm, NcclOperation]]:
     return sorted(work, key=lambda item: item[1].index)
 
 
+def hidden_work(state: RankState) -> str:
+    """Names an earlier operation that the GPU may still be in, since NCCL does not report it."""
+    assert state.nccl is not None
+    first = work_of(state)[0][1].index
+    names = [
+        operation.name
+        for comm in state.nccl.comms
+        for operation in comm.operations
+        if not operation.launched and operation.duration is None and operation.index < first
+    ]
+    if not state.nccl.direct:  # the framework knows what has ended
+        pending = {operation.name.replace("_", "").lower() for operation in state.pending}
+        names = [name for name in names if name.lower() in pending]
+    return next(reversed(names), "")
+
+
 def with_direct_calls(ranks: Mapping[int, RankState]) -> dict[int, RankState]:
     """Adds the NCCL calls that no adapter saw to each rank's operations and communicators."""
     direct = [state for state in ranks.values() if state.nccl and state.nccl.direct]

@@ -1,10 +1,13 @@
 """Works out which ranks have not yet done their part in an unfinished operation."""
 
+from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from hangwatch.diagnosis.locate import engine_is_opaque
-from hangwatch.diagnosis.why import mpi_holds
+from hangwatch.diagnosis import mpi_holds
+from hangwatch.diagnosis.classes import Classes
+from hangwatch.diagnosis.stacks import engine_is_opaque
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.operation import ANY, KINDS, SEQUENCED, Communicator, Operation
 from hangwatch.model.ranges import parse_ranges
@@ -12,6 +15,7 @@ from hangwatch.model.rank import RankState
 from hangwatch.probe.flightlog.layout import TAG_CLASSES
 
 _UNBUFFERED_BYTES = 1 << 19  # well above the usual limits for sending eagerly
+_Tally = dict[int, dict[int, int]]
 
 
 class Need(NamedTuple):
@@ -40,8 +44,19 @@ def _overlaps(one: int, other: int) -> bool:
     return ANY in (one, other) or one == other
 
 
-def _peers(operation: Operation, comm: Communicator) -> frozenset[int]:
-    return parse_ranges(comm.members) if operation.peer == ANY else frozenset({operation.peer})
+def _peers(peer: int, comm: Communicator) -> frozenset[int]:
+    return parse_ranges(comm.members) if peer == ANY else frozenset({peer})
+
+
+def _tally(counts: Iterable[tuple[int, int, int]]) -> _Tally:
+    """Adds up messages by peer and by tag class, and again with ANY for either or both."""
+    tally: _Tally = {}
+    for peer, tag_class, count in counts:
+        for each in {peer, ANY}:
+            by_class = tally.setdefault(each, {})
+            for kind in {tag_class, ANY}:
+                by_class[kind] = by_class.get(kind, 0) + count
+    return tally
 
 
 def _tensor(operation: Operation) -> tuple[str, str]:
@@ -55,18 +70,21 @@ class Needs:
     Ranks in the same collective get the same set object, which keeps large jobs linear.
     """
 
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, classes: Classes) -> None:
+        self._classes = classes
         self._size = evidence.size
         self._still = evidence.timeouts.still.seconds
         # The ranks whose flight logs can be believed.
-        self._known = {
-            rank: state
-            for rank, state in evidence.ranks.items()
-            if state.probed and rank not in evidence.silent
-        }
+        self._known = evidence.ranks.copy()
+        for rank, state in classes.firsts.items():
+            if not state.probed or rank in evidence.silent:
+                del self._known[rank]
         self._asked_again = evidence.earlier
         self._missing: dict[object, tuple[frozenset[int], bool]] = {}
         self._holders: dict[tuple[int, int, int], frozenset[int]] = {}
+        self._received: dict[tuple[int, int], _Tally] = {}
+        self._outboxes: dict[tuple[int, int], _Tally] = {}
+        self._absent: dict[frozenset[int], frozenset[int]] = {}
         self._all_counted: dict[int, bool] = {}
         self._in_no_call: dict[frozenset[int], frozenset[int]] = {}
         self._least_queued: dict[frozenset[int], int] = {}
@@ -90,7 +108,9 @@ class Needs:
         if comm is not None and mpi_holds.is_locking(operation):
             return self._of_lock(operation, comm)
         if comm is not None and mpi_holds.is_receiving_matched(operation):
-            return Need(operation, self._away(_peers(operation, comm)), every=False, exact=False)
+            return Need(
+                operation, self._away(_peers(operation.peer, comm)), every=False, exact=False
+            )
         if comm is None or operation.kind == "external" or operation.kind not in KINDS:
             return Need(operation, self.everyone, every=False, exact=False)
         if operation.kind == "receive":
@@ -114,7 +134,8 @@ class Needs:
         if ranks not in self._in_no_call:
             self._in_no_call[ranks] = frozenset(
                 rank
-                for rank in ranks & self._known.keys()
+                for rank in ranks
+                if rank in self._known
                 if all(operation.mode != "blocking" for operation in self._known[rank].pending)
             )
         return self._in_no_call[ranks]
@@ -147,12 +168,13 @@ class Needs:
     def _find_missing(
         self, operation: Operation, comm: Communicator
     ) -> tuple[frozenset[int], bool]:
-        missing, exact = set(), True
-        for member in parse_ranges(comm.members):
+        missing: set[int] = set()
+        exact = True
+        for member, alike in self._classes.among(parse_ranges(comm.members)):
             state = self._known.get(member)
             theirs = state.communicator(comm.key) if state else None
             if state is None or not _has_posted(state, theirs, operation):
-                missing.add(member)
+                missing.update(alike)
                 # No entry usually means "not there yet", but it may have been dropped long ago.
                 if state and state.complete and operation.kind != "init":
                     exact &= theirs is not None and theirs.exact
@@ -167,40 +189,38 @@ class Needs:
         MPI moves data only inside its calls, so until they are, an operation that lasts is no fault
         of the network.
         """
-        return frozenset(
-            rank
-            for rank in ranks
-            if (state := self._known.get(rank)) and not _attends(state, self._still)
-        )
+        if ranks not in self._absent:
+            # The ranks of a class are all in a call.
+            states = (self._known.get(rank) for rank in ranks.difference(self._classes.first_of))
+            away = (state.rank for state in states if state and not _attends(state, self._still))
+            self._absent[ranks] = frozenset(away)
+        return self._absent[ranks]
 
-    @cached_property
-    def _sent(self) -> dict[tuple[int, int], dict[tuple[int, int], int]]:
-        """For each communicator and destination, the messages begun, by sender and tag class."""
-        sent: dict[tuple[int, int], dict[tuple[int, int], int]] = {}
-        for rank, state in self._known.items():
-            for comm in state.communicators:
-                for channel in comm.channels:
-                    if channel.sent:
-                        inbox = sent.setdefault((comm.key, channel.peer), {})
-                        sender = rank, channel.tag_class
-                        inbox[sender] = inbox.get(sender, 0) + channel.sent
-        return sent
+    def _surplus(self, receiver: int, comm: Communicator, source: int) -> Counter[int]:
+        """Counts the messages from a source, or from ANY, less those received, by tag class."""
+        key = comm.key, receiver
+        if key not in self._received:
+            self._received[key] = _tally((c.peer, c.tag_class, c.received) for c in comm.channels)
+        surplus = self._sent(comm, receiver, source)
+        surplus.subtract(self._received[key].get(source, {}))
+        return surplus
+
+    def _sent(self, comm: Communicator, receiver: int, source: int) -> Counter[int]:
+        """Reads only the senders in question: most ranks of a large job are waited for by none."""
+        senders = _peers(source, comm)
+        key = comm.key, source
+        if key not in self._outboxes:
+            views = (self._known[r].communicator(comm.key) for r in senders if r in self._known)
+            channels = (channel for view in views if view for channel in view.channels)
+            self._outboxes[key] = _tally((c.peer, c.tag_class, c.sent) for c in channels)
+        return Counter(self._outboxes[key].get(receiver, {}))
 
     def unreceived(self, state: RankState, comm: Communicator, source: int, tag: int) -> int:
         """Returns at most how many matching messages were sent to this rank and not received."""
-        inbox = self._sent.get((comm.key, state.rank), {})
-
-        def surplus(peer: int, tag_class: int) -> int:
-            sent = sum(n for (p, t), n in inbox.items() if _fits(peer, p) and _fits(tag_class, t))
-            return sent - sum(
-                channel.received
-                for channel in comm.channels
-                if _fits(peer, channel.peer) and _fits(tag_class, channel.tag_class)
-            )
-
         # A wildcard receive does not say what it took, so only the wider totals count it.
         sources = {source, ANY} if self._is_all_counted(comm) else {source}
-        return min(surplus(p, t) for p in sources for t in {_tag_class(tag), ANY})
+        surpluses = (self._surplus(state.rank, comm, each) for each in sources)
+        return min(surplus[kind] for surplus in surpluses for kind in (_tag_class(tag), ANY))
 
     def _is_all_counted(self, comm: Communicator) -> bool:
         """Tells whether every member's counts of messages are exact and fresh.
@@ -224,7 +244,7 @@ class Needs:
         return self._missing[ranks, key][1]
 
     def _of_receive(self, state: RankState, operation: Operation, comm: Communicator) -> Need:
-        peers = _peers(operation, comm)
+        peers = _peers(operation.peer, comm)
         rivals = [
             (other.peer, other.tag)
             for other in state.pending
@@ -255,7 +275,7 @@ class Needs:
         if key not in self._holders:
             found = mpi_holds.lock_holders(self._known, operation)
             found = found or mpi_holds.unsure_members(self._known, comm)
-            self._holders[key] = found or self._away(_peers(operation, comm))
+            self._holders[key] = found or self._away(_peers(operation.peer, comm))
         return Need(operation, self._holders[key], every=False, exact=False)
 
     def _of_send(self, state: RankState, operation: Operation, comm: Communicator) -> Need:

@@ -10,24 +10,20 @@ from msgspec import field
 from msgspec.structs import replace
 
 from hangwatch.diagnosis import suspect, suspect_stall
-from hangwatch.diagnosis.case import Case
 from hangwatch.diagnosis.deaths import gave_up
-from hangwatch.diagnosis.verdicts import debugged_ranks
+from hangwatch.diagnosis.view import JobView
 from hangwatch.lifecycle.stall import OpenStall
 from hangwatch.lifecycle.standstill import Standstill
 from hangwatch.model.base import Value
 from hangwatch.model.cadence import SLOWEST_BEAT_S, STEADY_LOOK_S
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.plan import Kill
-from hangwatch.model.ranges import name_ranks
 from hangwatch.model.timeouts import Timeouts
 from hangwatch.model.verdict import Verdict
+from hangwatch.report.wording import aftermath
 from hangwatch.verdicts import diagnose, diagnose_hang, diagnose_stall
 
 _TOLD_AGAIN = 2  # a pause that recurs is told again at this many times its longest so far
-_LOST = "nothing more was heard of the job."
-_SPARED = "a debugger holds a rank, so --kill-after will not end the job."
-_SIGNALLED = "a signal to hangwatch ended the job."
 
 
 EventKind = Literal[
@@ -115,7 +111,7 @@ def step(state: State, event: Event, now: float) -> Step:
     """Returns the next state, and what to do in order. It changes nothing that it is given."""
     state, actions = _advance(state, event, now)
     if state.stall and (state.hang or state.is_closed):
-        how = "it became a hang." if state.hang else "the job ended in it."
+        how = aftermath.BECAME_A_HANG if state.hang else aftermath.ENDED_IN_STALL
         ended_well = state.hang is None and event.evidence.status == 0
         state, last = _end_stall(state, event.evidence, now, "" if ended_well else how)
         actions = [*last, *actions]
@@ -130,7 +126,7 @@ def _advance(state: State, event: Event, now: float) -> Step:
         state = replace(state, before_deaths=evidence)
     match state.phase, event.kind:
         case _, "look" if _is_lost(evidence):
-            state, actions = _close((state, []), evidence, now, _LOST)
+            state, actions = _close((state, []), evidence, now, aftermath.LOST)
             return state, [*actions, Action("forget", evidence)]
         case _, "native":
             return replace(state, awaits_native=False), []
@@ -245,12 +241,12 @@ def _answer(state: State, evidence: Evidence, now: float) -> Step:
 def _signal(state: State, evidence: Evidence, now: float) -> Step:
     last = state.before_deaths or evidence
     if state.hang or any(rank.is_saving for rank in evidence.ranks.values()):
-        return _close((state, []), evidence, now, _SIGNALLED)
+        return _close((state, []), evidence, now, aftermath.SIGNALLED)
     if state.stall and (kept := state.stall.as_it_stands(last)):
-        return _close(_keep_stall(state, *kept, now), evidence, now, _SIGNALLED)
+        return _close(_keep_stall(state, *kept, now), evidence, now, aftermath.SIGNALLED)
     if any(suspect(replace(each, hurried=True)) for each in (evidence, last)):
         return _confirm(state, replace(evidence, hurried=True))
-    return _close((state, []), evidence, now, _SIGNALLED)
+    return _close((state, []), evidence, now, aftermath.SIGNALLED)
 
 
 def _keep_stall(state: State, evidence: Evidence, verdict: Verdict, now: float) -> Step:
@@ -267,7 +263,7 @@ def _last_answer(state: State, evidence: Evidence, now: float) -> Step:
         hung = _earlier(state, evidence, now)
     elif verdict := diagnose_hang(evidence):
         return _found(state, evidence, verdict, now)
-    return _close(hung or (state, []), evidence, now, _SIGNALLED)
+    return _close(hung or (state, []), evidence, now, aftermath.SIGNALLED)
 
 
 def _earlier(state: State, evidence: Evidence, now: float) -> Step | None:
@@ -287,7 +283,7 @@ def _found(state: State, evidence: Evidence, verdict: Verdict, now: float) -> St
 
 def _confirmed(state: State, evidence: Evidence, verdict: Verdict, now: float) -> Step:
     hung = _report_hang(state, evidence, verdict, now)
-    return _close(hung, evidence, now, _SIGNALLED) if evidence.hurried else hung
+    return _close(hung, evidence, now, aftermath.SIGNALLED) if evidence.hurried else hung
 
 
 def _report_hang(state: State, evidence: Evidence, verdict: Verdict, now: float) -> Step:
@@ -332,10 +328,10 @@ def _may_kill(state: State, now: float) -> bool:
 def _kill(state: State, event: Event, now: float) -> Step:
     """Looks once more first: the job may have moved, and only stacks show a debugger's prompt."""
     evidence = event.evidence
-    if debugged_ranks(Case(evidence)):
+    if JobView(evidence).debugged:
         return _spare(state, evidence)
     if saving := [rank for rank, each in evidence.ranks.items() if each.is_saving]:
-        text = f"--kill-after waits, since {name_ranks(saving)} may be writing a checkpoint."
+        text = aftermath.awaiting_save(saving)
         said = [] if state.awaits_save else [Action("say", evidence, text=text)]
         return replace(state, awaits_save=True), said
     if event.kind != "recheck":
@@ -343,13 +339,13 @@ def _kill(state: State, event: Event, now: float) -> Step:
             return state, []
         state = replace(state, not_before=now + evidence.timeouts.recheck)
         return state, [Action("recheck", evidence)]
-    how = f"ending the {state.kill}, as --kill-after asked."
+    how = aftermath.killing(state.kill)
     state, actions = _close((state, []), evidence, now, how)
     return state, [*actions, Action("kill", evidence)]
 
 
 def _spare(state: State, evidence: Evidence) -> Step:
-    said = [] if state.kill_after is None else [Action("say", evidence, text=_SPARED)]
+    said = [] if state.kill_after is None else [Action("say", evidence, text=aftermath.SPARED)]
     return replace(state, is_spared=True), said
 
 
@@ -363,7 +359,7 @@ def _close(so_far: Step, evidence: Evidence, now: float, how: str = "") -> Step:
     """Ends the watch. What ends a job that hangs is part of that hang, and no new incident."""
     state, actions = so_far
     if state.hang and not state.is_closed:
-        text = how or state.hang.aftermath(evidence)
+        text = how or aftermath.death_in_hang(evidence, state.hang.blamed)
         actions = [*actions, Action("close", evidence, text=text, seconds=now - state.hang.began)]
     return replace(state, phase="ending"), actions
 

@@ -2,10 +2,8 @@
 
 from msgspec.structs import replace
 
-from hangwatch.diagnosis.deaths import gave_up, timed_out
 from hangwatch.model.base import Value
 from hangwatch.model.evidence import Evidence
-from hangwatch.model.ranges import name_ranks
 from hangwatch.model.verdict import Verdict
 
 
@@ -56,20 +54,3 @@ class Standstill(Value, frozen=True):
     def cleared(self, is_clear: bool, now: float) -> "Standstill":
         since = now if self.clear_since is None else self.clear_since
         return replace(self, clear_since=since if is_clear else None)
-
-    def aftermath(self, evidence: Evidence) -> str:
-        """Says how a job died while it hung."""
-        waiters = [
-            r
-            for r, s in evidence.ranks.items()
-            if (gave_up(s) or timed_out(s, evidence.timeouts) is not None) and r not in self.blamed
-        ]
-        if not waiters:
-            return "the job died while it hung."
-        text = f"the framework's timeout ended the job from {name_ranks(waiters)}."
-        if self.blamed and evidence.ranks[waiters[0]].world.startswith("torchrun"):
-            text += (
-                f' torchrun\'s "Root Cause" names a rank that was only waiting: the cause is '
-                f"{name_ranks(self.blamed)}."
-            )
-        return text

@@ -29,6 +29,7 @@ OTHER = "other"  # what is in no phase
 WORKING_BYTES_PER_S = 4096  # more than progress bars and log lines
 
 WORKING_CORES = 0.08  # loggers and monitors stay below 0.05
+NO_CORES = 0.005  # it would read as 0%
 
 
 class Activity(Record):
@@ -53,6 +54,11 @@ class Activity(Record):
     def is_working(self) -> bool:
         """Tells whether work was seen. A short idle time may be only that the watch is new."""
         return self.idle_for == 0
+
+    @property
+    def is_running(self) -> bool:
+        """Whether its main thread wants a core, and was not just caught between two naps."""
+        return self.blocker.kind == "running" and not (self.polls and self.cpu < WORKING_CORES)
 
     @property
     def moves_data(self) -> bool:

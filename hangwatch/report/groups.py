@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from hangwatch.diagnosis import verdicts
-from hangwatch.diagnosis.case import Case
+from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.model.ranges import parse_ranges
 from hangwatch.model.run import Bundle
 from hangwatch.model.stack import Frame
 from hangwatch.model.verdict import Bystanders, Culprit, Verdict
+from hangwatch.report.wording.verdict import bystanders
 
 # With these, a verdict fits one screen.
 _MOST_CULPRITS = 4
@@ -27,7 +27,7 @@ def groups_of(bundle: Bundle) -> list[Group]:
     """Returns the groups of ranks, those to blame first. In a snapshot, all are bystanders."""
     if verdict := bundle.incident.verdict:
         return [*culprit_groups(verdict), *_bystander_groups(verdict.bystanders)]
-    return list(_bystander_groups(verdicts.bystanders(Case(bundle.evidence), ())))
+    return list(_bystander_groups(bystanders(WaitAnalysis(bundle.evidence), ())))
 
 
 def culprit_groups(verdict: Verdict) -> Iterator[Group]:
@@ -41,10 +41,10 @@ def culprit_groups(verdict: Verdict) -> Iterator[Group]:
         yield Group(rest, True, "also to blame, on other lines")
 
 
-def _bystander_groups(bystanders: Sequence[Bystanders]) -> Iterator[Group]:
-    for group in bystanders[:_MOST_BYSTANDERS]:
+def _bystander_groups(groups: Sequence[Bystanders]) -> Iterator[Group]:
+    for group in groups[:_MOST_BYSTANDERS]:
         yield Group(parse_ranges(group.ranks), False, group.doing, group.frame)
-    if others := bystanders[_MOST_BYSTANDERS:]:
+    if others := groups[_MOST_BYSTANDERS:]:
         yield Group({r for group in others for r in parse_ranges(group.ranks)}, False, "elsewhere")
 
 

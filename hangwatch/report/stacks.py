@@ -5,13 +5,13 @@ from itertools import islice
 from math import inf
 from operator import attrgetter
 
-from hangwatch.diagnosis import words
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.operation import SEQUENCED, Operation
 from hangwatch.model.ranges import format_ranges
 from hangwatch.model.rank import RankState
 from hangwatch.model.stack import Frame
 from hangwatch.report.tree import Node, Stacks, ending_stacks, gaps, merge, native_stacks
+from hangwatch.report.wording import phrases
 from hangwatch.terminal import printable
 
 _LAST_OPERATIONS = 5
@@ -75,8 +75,8 @@ def stack_lines(evidence: Evidence, all_native: bool = False) -> Iterator[str]:
 
 
 def describe_operation(operation: Operation, state: RankState) -> str:
-    text = words.operation(operation, state)
-    if details := words.payload(operation):
+    text = phrases.operation(operation, state)
+    if details := phrases.payload(operation):
         text += f" ({details})"
     if operation.site:
         text += f", {operation.site.place}"

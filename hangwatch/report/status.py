@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from hangwatch.diagnosis import words
 from hangwatch.durations import format_duration
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.ranges import name_ranks
@@ -10,6 +9,7 @@ from hangwatch.model.rank import RankState
 from hangwatch.model.run import Summary
 from hangwatch.report.summary import summary_lines
 from hangwatch.report.text import headline, run_line, stall_lines
+from hangwatch.report.wording import phrases
 from hangwatch.terminal import printable
 
 _HEADINGS = ("RANKS", "HOST", "STEP", "PHASE", "FOR", "DOING")
@@ -97,7 +97,7 @@ def _doing(evidence: Evidence, state: RankState, alone: bool) -> str:
     if state.exit and state.exit.failure:
         return f"raised {state.exit.failure.type}"
     if not state.pending or state.life in ("stopped", "gone"):
-        return words.work(state)
+        return phrases.work(state)
     call = state.pending[-1]
     place = f", {call.site.place}" if call.site else ""
-    return f"in {words.operation(call, state, with_peer=alone)}{place}"
+    return f"in {phrases.operation(call, state, with_peer=alone)}{place}"

@@ -1,6 +1,6 @@
 """Puts what `classify` says of some samples in one word."""
 
-from hangwatch.diagnosis.activity import classify
+from hangwatch.diagnosis.liveness.quiet_period import classify
 from tests.activity.programs import SPINNING, SURELY_IDLE, UNSURE, WORKING
 
 EXPECTED = {

@@ -23,7 +23,7 @@ import psutil
 from hangwatch.agent.sampler import Sampler, ThreadRoles
 from hangwatch.agent.stacks.sources import Sources
 from hangwatch.agent.stacks.taker import StackTaker
-from hangwatch.diagnosis import locate
+from hangwatch.diagnosis import busy_trail
 from hangwatch.model.rank import RankState
 from hangwatch.model.sample import Sample
 from tests.activity.programs import PRELUDE, PROGRAMS, SURELY_IDLE, UNSURE
@@ -93,7 +93,7 @@ def _follow(pids):
             sample = samplers[name].take(time.monotonic(), ThreadRoles({pid: "user"}), closely=True)
             if number == 0:
                 sample.dump = StackTaker(pid, Sources(pid)).take(time.monotonic() + 30)
-                trail = locate.trail(RankState("", 0, 1, "", pid), sample.dump, busy=True)
+                trail = busy_trail(RankState("", 0, 1, "", pid), sample.dump)
                 sample.trail = tuple(thread.tid for thread in trail)
             found[name].append(sample)
     return found

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from hangwatch.agent.sampler import Sampler, ThreadRoles
-from hangwatch.diagnosis.idleness import may_wake
+from hangwatch.diagnosis.liveness.idleness import may_wake
 from tests.harness import program, wait_until
 
 DRIVER = """

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from hangwatch.agent.sampler import Sampler, ThreadRoles
-from hangwatch.diagnosis.idleness import may_wake
+from hangwatch.diagnosis.liveness.idleness import may_wake
 
 TAKES = "import fcntl, threading, time; fcntl.flock(lock := open('lock', 'w'), fcntl.LOCK_EX)\n"
 SAVES = "threading.Thread(target=time.sleep, args=(600,)).start()\n"

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from hangwatch.diagnosis import locate
-from hangwatch.diagnosis.activity import classify
+from hangwatch.diagnosis import busy_trail, stacks
+from hangwatch.diagnosis.liveness.quiet_period import classify
 from hangwatch.model.rank import RankState
 from hangwatch.model.stack import Blocker
 from tests.activity.judging import EXPECTED, judged
@@ -33,9 +33,9 @@ def test_a_process_that_could_not_be_read_may_end_the_wait():
 def test_the_resource_tracker_is_not_taken_for_a_spawned_worker():
     first = SAMPLES["waits for a spawned worker that sleeps"][0]
     assert any("resource_tracker" in f.file for t in first.dump.threads for f in t.frames)
-    trail = locate.trail(RankState("", 0, 1, "", first.pid), first.dump)
+    trail = busy_trail(RankState("", 0, 1, "", first.pid), first.dump)
     assert not any("resource_tracker" in f.file for thread in trail for f in thread.frames)
-    assert locate.frame_of(trail).file.endswith("train.py")
+    assert stacks.frame_of(trail).file.endswith("train.py")
 
 
 @pytest.mark.parametrize(("cores", "may_wake"), [(0, False), (0.5, True)])

@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 
 import pytest
 
-from hangwatch.diagnosis.locate import is_at_prompt
+from hangwatch.diagnosis.stacks import is_at_prompt
 from hangwatch.lifecycle.machine import Action, Event, State, step
 from tests.diagnosis.histories import VirtualJob
 from tests.harness import ROOT

@@ -1,7 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hangwatch.diagnosis import graph
+from hangwatch.diagnosis.graph import solve
+from hangwatch.diagnosis.graph.edges import Certainty, Edge
 from hangwatch.model.operation import ANY, Channel
 from hangwatch.model.rank import Exit
 from hangwatch.model.run import Bundle, Incident, Run
@@ -113,4 +114,5 @@ def test_sinks_are_the_nodes_that_can_reach_only_what_reaches_them(edges):
 
     nodes = {node for start in edges for node in reach(start)}
     expected = {reach(n) for n in nodes if all(n in reach(other) for other in reach(n))}
-    assert set(map(frozenset, graph.sinks(edges))) == expected
+    typed = {node: [Edge(each, Certainty.LIKELY) for each in sets] for node, sets in edges.items()}
+    assert set(map(frozenset, solve.sinks(typed))) == expected

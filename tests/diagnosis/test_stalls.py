@@ -17,7 +17,7 @@ def first_stall(ranks_at, **fields):
     for second in range(1, 290):
         evidence = evidence_of(*ranks_at(second), **fields)
         verdict = diagnose_stall(evidence)
-        assert suspect_stall(evidence) == bool(verdict)
+        assert bool(suspect_stall(evidence)) == bool(verdict)
         if verdict:
             assert (verdict.kind, verdict.confidence) == ("stall", "possible")
             assert diagnose(evidence) is None

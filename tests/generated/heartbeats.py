@@ -6,6 +6,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from hangwatch.agent.rank import BRIEF_OPERATIONS, QUIET_S, recent_count
+from hangwatch.diagnosis.classes import signature_of
 from hangwatch.model.diversion import Catch, Diversions, Raised
 from hangwatch.model.operation import Channel, Communicator, Operation, OperationKind
 from hangwatch.model.ranges import format_ranges
@@ -61,6 +62,7 @@ class Heartbeats:
             state.polling, state.activity.polls, state.activity.may_wake = True, True, True
             state.activity.blocker = Blocker("sleep")
         state.diversions = _diversions(begun)
+        state.signature = signature_of(state)
         return state
 
     def _log(self, now: float) -> RankState:

@@ -99,5 +99,5 @@ def test_a_damaged_log_still_gives_a_heartbeat_that_can_be_diagnosed(log):
         assert state.host == "node" and 0 <= state.rank < size <= MAX_RANKS, seed
         assert state.life != "gone", seed
         verdict = suspect(Evidence(size, {state.rank: replace(state, quiet_for=3600.0)}))
-        assert verdict is None or all(0 <= each.rank < size for each in verdict.culprits), seed
+        assert verdict is None or all(0 <= rank < size for rank in verdict.culprits), seed
     assert 0 < noticed < TRIALS

@@ -1,9 +1,9 @@
 """What `attach` may claim when it gets no stacks, as under Yama."""
 
-from hangwatch.diagnosis.causes.from_stacks import why_no_verdict
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.rank import Activity, RankState
 from hangwatch.model.stack import Blocker, Dump
+from hangwatch.report.wording.verdict import why_no_verdict
 from hangwatch.verdicts import diagnose
 
 

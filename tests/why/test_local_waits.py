@@ -1,5 +1,6 @@
 """Which wait a stack is in, and the healthy states that look like a wait which nobody will end."""
 
+import concurrent.futures.thread
 import multiprocessing.pool
 import queue
 import sys
@@ -8,9 +9,11 @@ from concurrent import futures
 
 import pytest
 
-from hangwatch.diagnosis.why import local_waits
+from hangwatch.diagnosis import find_stall
+from hangwatch.diagnosis.graph.edges import EndedNode
+from hangwatch.diagnosis.stdlib_waits import stdlib_wait
 from hangwatch.model.rank import Failure
-from hangwatch.model.stack import Blocker, Child, Dump, Frame, Thread
+from hangwatch.model.stack import Blocker, Child, Dump, Frame, Process, Thread
 from hangwatch.verdicts import diagnose_stall
 from tests.diagnosis.ranks import call, evidence_of, idle, rank
 from tests.golden.wording import assert_carries, assert_golden
@@ -37,7 +40,7 @@ def name_of_wait(wait, release):
     frames = wait_until(settled_stack)
     release()
     thread.join()
-    return local_waits.wait_of(Thread(1, "", frames, blocker=Blocker("lock"))).name
+    return stdlib_wait(Thread(1, "", frames, blocker=Blocker("lock"))).name
 
 
 def test_waits_are_named_from_real_stacks():
@@ -56,6 +59,10 @@ def test_waits_are_named_from_real_stacks():
         assert name_of_wait(lambda: list(results), lambda: items.put(1)) == "Executor.map"
 
 
+def finding_on(dump, **fields):
+    return find_stall(evidence_of(rank(0, 1, 20, activity=idle(20), **fields), dumps={0: dump}))
+
+
 def in_pool(function):
     return Frame(function, multiprocessing.pool.__file__, 1)
 
@@ -64,9 +71,8 @@ def in_pool(function):
 def test_a_dead_worker_is_the_reason_only_once_the_others_have_nothing_to_do(doing, is_lost):
     main = Thread(100, "", (in_pool("map"), USERS), 100, Blocker("lock"))
     worker = Thread(7, "", (in_pool(doing), in_pool("worker")), 7)
-    state = rank(0, 1, 20, lost_worker=Child(6, signal="SIGKILL"))
-    reason = local_waits.reason(state, Dump("py-spy", (main, worker)), [main])
-    assert (reason is not None) == is_lost
+    finding = finding_on(Dump("py-spy", (main, worker)), lost_worker=Child(6, signal="SIGKILL"))
+    assert (finding.chain.steps[-1].node == EndedNode(0, "worker", 6)) == is_lost
 
 
 @pytest.mark.parametrize(
@@ -79,18 +85,18 @@ def test_a_dead_worker_is_the_reason_only_once_the_others_have_nothing_to_do(doi
     ],
 )
 def test_a_fork_is_the_reason_only_if_the_child_waits_for_a_thread_that_it_lacks(child, is_blamed):
-    threads = tuple(Thread(pid, "", (USERS,), pid, Blocker("lock")) for pid in (100, 7))
-    reason = local_waits.reason(rank(0, 1, 20), Dump("py-spy", threads, children=(child,)), threads)
-    assert (reason is not None) == is_blamed
+    main = Thread(100, "", (USERS,), 100, Blocker("child", holder=Process(7)))
+    forked = Thread(7, "", (USERS,), 7, Blocker("lock"))
+    finding = finding_on(Dump("py-spy", (main, forked), children=(child,)))
+    assert bool(finding.reasons) == is_blamed
 
 
 @pytest.mark.parametrize(("doing", "is_blamed"), [("_worker", True), ("run", False)])
 def test_a_failed_task_is_the_reason_only_if_no_other_is_running(doing, is_blamed):
     main = Thread(100, "", (Frame("get", queue.__file__, 1), USERS), 100, Blocker("lock"))
-    worker = Thread(100, "", (Frame(doing, "/lib/concurrent/futures/thread.py", 1),), 101)
-    state = rank(0, 1, 20, failed_task=Failure("KeyError", "7"))
-    reason = local_waits.reason(state, Dump("py-spy", (main, worker)), [main])
-    assert (reason is not None) == is_blamed
+    worker = Thread(100, "", (Frame(doing, concurrent.futures.thread.__file__, 1),), 101)
+    finding = finding_on(Dump("py-spy", (main, worker)), failed_task=Failure("KeyError", "7"))
+    assert (finding.chain.steps[-1].node == EndedNode(0, "task")) == is_blamed
 
 
 def stall_of(kind, *frames, **fields):

@@ -5,7 +5,7 @@ Their wording is golden, and a real job has to get the advice of its counterpart
 
 from hangwatch.model.operation import ANY, Channel, Operation
 from hangwatch.model.rank import Failure
-from hangwatch.model.stack import Blocker, Child, Dump, Frame, Thread
+from hangwatch.model.stack import Blocker, Child, Dump, Frame, Process, Thread
 from hangwatch.probe.flightlog.layout import COMPLETED, EXCLUSIVE_LOCK
 from hangwatch.verdicts import diagnose
 from tests.diagnosis.ranks import WORLD, call, evidence_of, idle, rank
@@ -34,6 +34,7 @@ def alone(*threads, child=None, **fields):
 
 def forked(*frames, locked_in=""):
     joins = thread(RANK, "child", library("join", "multiprocessing/process.py"), own("<module>"))
+    joins.blocker = Blocker("child", holder=Process(CHILD, "python"))
     child = Child(CHILD, forked=True, threads=1, locked_in=locked_in)
     return alone(joins, thread(CHILD, "lock", *frames), child=child)
 

@@ -1,1 +1,1 @@
-"""One file a cause. Each has a rule that takes a Case and gives a Verdict, or None."""
+"""One file a cause. Each looks at where the waiting ends, and gives a Finding or None."""

@@ -1,45 +1,44 @@
 """rank-missing: the others wait at start-up for a rank whose process was never seen."""
 
-from hangwatch.diagnosis import overdue, words
-from hangwatch.diagnosis.case import Case
-from hangwatch.diagnosis.causes import unknown
-from hangwatch.diagnosis.verdicts import judged, verdict
-from hangwatch.model.ranges import name_ranks
-from hangwatch.model.verdict import Culprit, Verdict
-
-OUTSIDE = -1  # in the wait-for graph, stands for all processes of other MPI worlds
+from hangwatch.diagnosis.analysis import WaitAnalysis
+from hangwatch.diagnosis.finding import Blame, Fault, Finding, Unexplained, judged, unexplained
+from hangwatch.diagnosis.graph.edges import OUTSIDE
+from hangwatch.model.stack import Process
 
 
-def judge(case: Case, unseen: set[int]) -> Verdict | None:
-    waited = min(case.quiet(case.ranks[rank]) for rank in case.waits)
-    limit = overdue.fixed_limit(case)
+class NeverSeen(Fault):
+    ranks: set[int]
+    latecomer: Process | None  # that may yet become one of them
+
+
+def judge(analysis: WaitAnalysis, unseen: set[int]) -> Finding | None:
+    patience, timeouts, evidence = analysis.patience, analysis.timeouts, analysis.evidence
+    waited, _ = analysis.quiet_times(analysis.waits)
     if OUTSIDE in unseen:
-        if waited < (limit or overdue.seconds(case, case.timeouts.connected)):
+        if waited < (patience.fixed() or patience.seconds(timeouts.connected)):
             return None
-        return unknown.explain(case, "they wait for another MPI world, such as spawned workers")
+        return unexplained(analysis, Unexplained("other-world"))
     # Past Init the rank certainly exists, and it is only hangwatch that cannot see it.
-    at_start = all(wait.operation.kind == "init" for wait in case.waits.values())
-    many_hosts = case.evidence.many_hosts
+    at_start = all(wait.operation.kind == "init" for wait in analysis.class_waits.values())
     # A host that is late, or whose agent is, is not to blame just because time is short.
-    if at_start and unseen.isdisjoint(case.ranks) and not (many_hosts and case.evidence.hurried):
-        late = next((p for rank in case.waits for p in case.ranks[rank].latecomers), None)
-        if late:
-            limit = limit or overdue.seconds(case, case.timeouts.unsure)
-        if many_hosts and not case.is_stall:
-            limit = limit or overdue.seconds(case, case.timeouts.missing_host)
-            limit = max(limit, case.timeouts.missing_host.seconds)
-        if waited < (limit or case.timeouts.missing.seconds):
-            return None
-        call = next(iter(case.waits.values())).operation.name
-        summary = (
-            f"no process was seen for {name_ranks(unseen)} of {case.evidence.size:,}, and "
-            f"{words.verb(case.waits, 'waits', 'wait')} for {words.them(unseen)} in {call}"
-        )
-        advice = "check that the world size is the number of processes, and that all were started."
-        if late:
-            advice = f"{late.name} (pid {late.pid}) may yet join; if it is no rank, {advice}"
-        culprits = (Culprit(rank, phase="startup", doing="never seen") for rank in unseen)
-        return verdict(case, "rank-missing", judged(case), summary, advice, culprits)
-    if waited < (limit or overdue.seconds(case, case.timeouts.unseen)):
+    is_hasty = evidence.many_hosts and evidence.hurried
+    if at_start and unseen.isdisjoint(analysis.ranks) and not is_hasty:
+        return _at_start(analysis, unseen, waited)
+    if waited < (patience.fixed() or patience.seconds(timeouts.unseen)):
         return None
-    return unknown.explain(case, f"hangwatch cannot see {name_ranks(unseen)}, for whom they wait")
+    return unexplained(analysis, Unexplained("unseen", unseen))
+
+
+def _at_start(analysis: WaitAnalysis, unseen: set[int], waited: float) -> Finding | None:
+    patience, timeouts = analysis.patience, analysis.timeouts
+    latecomer = next((p for rank in analysis.waits for p in analysis.ranks[rank].latecomers), None)
+    limit = patience.fixed()
+    if latecomer:
+        limit = limit or patience.seconds(timeouts.unsure)
+    if analysis.evidence.many_hosts and not analysis.is_stall:
+        limit = max(limit or patience.seconds(timeouts.missing_host), timeouts.missing_host.seconds)
+    if waited < (limit or timeouts.missing.seconds):
+        return None
+    culprits = dict.fromkeys(unseen, Blame("startup"))
+    fault = NeverSeen(unseen, latecomer)
+    return Finding(analysis, "rank-missing", judged(analysis), fault, culprits)

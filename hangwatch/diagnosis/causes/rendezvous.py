@@ -1,30 +1,35 @@
 """rank-missing, of ranks that are there: they disagree on where to meet, or how many they are."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
+from typing import Literal
 
-from hangwatch.diagnosis import overdue, words
-from hangwatch.diagnosis.case import Case
-from hangwatch.diagnosis.verdicts import culprit_in, judged, verdict
-from hangwatch.model.ranges import name_ranks
+from hangwatch.diagnosis.analysis import WaitAnalysis
+from hangwatch.diagnosis.finding import (
+    Fault,
+    Finding,
+    blame_call,
+    judged,
+)
 from hangwatch.model.rank import RankState, Rendezvous
 from hangwatch.model.timeouts import Timeouts
-from hangwatch.model.verdict import Verdict
 from hangwatch.probe.frameworks import known
 
-_MOST_SHOWN = 3
 _CALLS = known("rendezvous")
 _LOOPBACK = ("localhost", "127.", "::1", "[::1]")
-_ADVICE = {
-    "port": "choose MASTER_PORT once, before the ranks start, and give the same to all.",
-    "address": "give every rank the same MASTER_ADDR: a name of rank 0's host that all can reach.",
-    "file": "choose the path in init_method once, and give the same to all.",
-    "world size": "give every rank the same WORLD_SIZE: the number of processes on all hosts.",
-}
-_JAX_ADVICE = (
-    "give every process the same coordinator_address, at which all can reach process 0, and the "
-    "same num_processes."
-)
+
+Setting = Literal["port", "address", "file", "world size"]
+
+
+class SplitRendezvous(Fault):
+    setting: Setting
+    values: dict[int, str]  # by rank
+
+
+class LoopbackRendezvous(Fault):
+    """All agree on an address that names another host for each."""
+
+    address: str
 
 
 def is_at_rendezvous(state: RankState) -> bool:
@@ -44,39 +49,50 @@ def are_one_job(states: Sequence[RankState], timeouts: Timeouts) -> bool:
     return all(state.rendezvous and state.quiet_for >= patience for state in states)
 
 
-def rule(case: Case) -> Verdict | None:
-    joining = [rank for rank in case.waits if is_at_rendezvous(case.ranks[rank])]
+def judge(analysis: WaitAnalysis) -> Finding | None:
+    firsts = (rank for rank in analysis.class_waits if is_at_rendezvous(analysis.ranks[rank]))
+    joining = analysis.classes.expand(firsts)
     if not joining:
         return None
-    placed = {rank: s.rendezvous for rank, s in sorted(case.living.items()) if s.rendezvous}
-    sizes = Counter(case.ranks[rank].size for rank in placed)
+    placed = {rank: s.rendezvous for rank, s in sorted(analysis.living.items()) if s.rendezvous}
+    sizes = Counter(analysis.ranks[rank].size for rank in placed)
     if len(sizes) > 1:
-        if not (case.deadlocked.issuperset(joining) or _is_overdue(case, joining)):
+        is_proven = analysis.deadlocked.issuperset(map(analysis.graph.node_of, joining))
+        if not (is_proven or _is_overdue(analysis, joining)):
             return None
-        right = len(case.living) if len(case.living) in sizes else sizes.most_common(1)[0][0]
-        wrong = [rank for rank in placed if case.ranks[rank].size != right]
-        return _explain(case, "world size", placed, lambda r: f"{case.ranks[r].size:,}", wrong)
-    if not len(joining) == len(placed) == case.evidence.size or not _is_overdue(case, joining):
+        right = (
+            len(analysis.living) if len(analysis.living) in sizes else sizes.most_common(1)[0][0]
+        )
+        wrong = [rank for rank in placed if analysis.ranks[rank].size != right]
+        values = {rank: f"{analysis.ranks[rank].size:,}" for rank in placed}
+        return _explain(analysis, SplitRendezvous("world size", values), wrong)
+    if not len(joining) == len(placed) == analysis.evidence.size or not _is_overdue(
+        analysis, joining
+    ):
         return None
-    return _of_places(case, placed)
+    return _of_places(analysis, placed)
 
 
-def _is_overdue(case: Case, joining: Collection[int]) -> bool:
-    quiet = [case.quiet(case.ranks[rank]) for rank in joining]
-    limit = case.timeouts.missing_host if case.evidence.many_hosts else case.timeouts.missing
+def _is_overdue(analysis: WaitAnalysis, joining: Collection[int]) -> bool:
+    quiet = [analysis.quiet(analysis.ranks[rank]) for rank in joining]
+    limit = (
+        analysis.timeouts.missing_host
+        if analysis.evidence.many_hosts
+        else analysis.timeouts.missing
+    )
     # A rank that came early has been trying less and less often.
-    backoff = min(max(quiet) - min(quiet), case.timeouts.missing_host.seconds)
-    return min(quiet) >= (overdue.fixed_limit(case) or limit.seconds + backoff)
+    backoff = min(max(quiet) - min(quiet), analysis.timeouts.missing_host.seconds)
+    return min(quiet) >= (analysis.patience.fixed() or limit.seconds + backoff)
 
 
-def _of_places(case: Case, placed: dict[int, Rendezvous]) -> Verdict | None:
-    """Returns a verdict on ranks that look for the rendezvous in the wrong place, or None.
+def _of_places(analysis: WaitAnalysis, placed: dict[int, Rendezvous]) -> Finding | None:
+    """Returns a finding on ranks that look for the rendezvous in the wrong place, or None.
 
     One host has many names, and a port can be forwarded. So only ranks that found none count.
     """
     first = placed[0]
     lost = [rank for rank, place in placed.items() if rank and not place.reached]
-    settings = {
+    settings: dict[Setting, dict[int, str]] = {
         "port": {rank: place.port for rank, place in placed.items()},
         "address" if first.port else "file": {rank: p.address for rank, p in placed.items()},
     }
@@ -84,40 +100,18 @@ def _of_places(case: Case, placed: dict[int, Rendezvous]) -> Verdict | None:
         if wrong := [rank for rank in lost if values[rank] != values[0]]:
             others_agree = len({values[rank] for rank in wrong}) == 1
             is_alone = others_agree and len(wrong) == len(placed) - 1 > 1 and name != "address"
-            return _explain(case, name, placed, values.__getitem__, [0] if is_alone else wrong)
-    home = case.ranks[0].host
-    if wrong := [
-        r for r in lost if first.address.startswith(_LOOPBACK) and case.ranks[r].host != home
-    ]:
-        summary = (
-            f"{words.verb(wrong, 'looks', 'look')} for the rendezvous at the address "
-            f"{first.address}, but rank 0 is on another host, {home}"
-        )
-        return _verdict(case, summary, _ADVICE["address"], wrong)
+            return _explain(analysis, SplitRendezvous(name, values), [0] if is_alone else wrong)
+    home = analysis.ranks[0].host
+    wrong = [rank for rank in lost if analysis.ranks[rank].host != home]
+    if wrong and first.address.startswith(_LOOPBACK):
+        return _explain(analysis, LoopbackRendezvous(first.address), wrong)
     return None
 
 
-def _explain(
-    case: Case, name: str, ranks: Collection[int], value: Callable[[int], str], wrong: list[int]
-) -> Verdict:
-    groups: dict[str, list[int]] = {}
-    for rank in ranks:
-        groups.setdefault(value(rank), []).append(rank)
-    shown = [f"{name_ranks(group)}: {text or 'none'}" for text, group in groups.items()]
-    if len(shown) > _MOST_SHOWN:
-        shown[_MOST_SHOWN:] = ["and so on"]
-    summary = (
-        f"ranks cannot meet, since they disagree on the rendezvous's {name} ({'; '.join(shown)})"
-    )
-    return _verdict(case, summary, _ADVICE[name], wrong)
-
-
-def _verdict(case: Case, summary: str, advice: str, wrong: list[int]) -> Verdict:
-    culprits = []
+def _explain(analysis: WaitAnalysis, fault: Fault, wrong: list[int]) -> Finding:
+    culprits = {}
     for rank in wrong:
-        state = case.ranks[rank]
-        if words.uses_jax(state):
-            advice = _JAX_ADVICE
-        if call := next(reversed(state.pending or state.recent), None):
-            culprits.append(culprit_in(case, rank, call))
-    return verdict(case, "rank-missing", judged(case), summary, advice, culprits)
+        state = analysis.ranks[rank]
+        if calls := state.pending or state.recent:
+            culprits[rank] = blame_call(analysis, rank, calls[-1])
+    return Finding(analysis, "rank-missing", judged(analysis), fault, culprits)

@@ -2,57 +2,50 @@
 
 from collections.abc import Sequence
 
-from hangwatch.diagnosis import words
-from hangwatch.diagnosis.case import Case
+from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.diagnosis.deaths import end_of, is_consequence, is_teardown, was_ended
-from hangwatch.diagnosis.verdicts import judged, verdict
-from hangwatch.model.evidence import NEARLY_FULL, Vanished
-from hangwatch.model.ranges import name_ranks
+from hangwatch.diagnosis.finding import Blame, Fault, Finding, judged
+from hangwatch.model.evidence import Vanished
 from hangwatch.model.rank import RankState
-from hangwatch.model.verdict import Cause, Culprit, Kind, Verdict
-
-_MORE_MEMORY = (
-    "see whether `kubectl describe pod {}` says OOMKilled. If so, ask for more memory, or use "
-    "smaller batches or fewer loader workers."
-)
-_ASK_THE_SCHEDULER = (
-    "see the scheduler's log, or `kubectl describe pod {}`. It may have been evicted or deleted, "
-    "or have run out of memory too suddenly for hangwatch to see."
-)
+from hangwatch.model.verdict import Cause, Kind
 
 
-def crash(case: Case) -> Verdict | None:
+class VanishedHosts(Fault):
+    hosts: Sequence[Vanished]
+
+
+def crash(analysis: WaitAnalysis) -> Finding | None:
     """Blames the hosts that vanished just before other ranks failed for no fault of their own.
 
     A launcher also kills agents, when it ends a job in which some rank has died.
     """
-    failed = [state for state in case.ranks.values() if state.has_failed]
-    if not failed or not case.evidence.vanished:
+    failed = analysis.failed
+    if not failed or not analysis.evidence.vanished:
         return None
     began = max(end_of(state).age for state in failed)
-    earliest = began + case.timeouts.loss_noticed + case.evidence.learned.step
-    latest = began - case.timeouts.same_beat
-    hosts = [host for host in case.evidence.vanished if latest <= host.age <= earliest]
+    earliest = began + analysis.timeouts.loss_noticed + analysis.evidence.learned.step
+    latest = began - analysis.timeouts.same_beat
+    hosts = [host for host in analysis.evidence.vanished if latest <= host.age <= earliest]
     first = [state for state in failed if end_of(state).age >= latest]
     if _lost_a_peer(first):
         is_clear = len(hosts) == 1 or are_full(hosts)
     else:  # only the order and the memory speak against a host
         hosts = [host for host in hosts if host.age >= began]
         is_clear = are_full(hosts) and all(map(_may_have_followed, first))
-    return explain(case, hosts, "crash") if is_clear else None
+    return explain(analysis, hosts, "crash") if is_clear else None
 
 
-def left_waiting(case: Case) -> Verdict | None:
+def left_waiting(analysis: WaitAnalysis) -> Finding | None:
     """Judges from one host's ranks alone, to which the vanished host's own are not known."""
-    hosts = case.evidence.vanished
-    if not are_full(hosts) or not case.waits or case.living.keys() - case.waits.keys():
+    hosts = analysis.evidence.vanished
+    if not are_full(hosts) or not analysis.waits or analysis.free:
         return None
     ago = min(host.age for host in hosts)
-    waited = min(state.quiet_for for state in case.living.values())
-    if min(ago, waited) < case.timeouts.silent_host.seconds:
+    waited = min(state.quiet_for for state in analysis.living.values())
+    if min(ago, waited) < analysis.timeouts.silent_host.seconds:
         return None
-    is_together = abs(ago - waited) <= case.timeouts.loss_noticed
-    return explain(case, hosts, "hang") if is_together else None
+    is_together = abs(ago - waited) <= analysis.timeouts.loss_noticed
+    return explain(analysis, hosts, "hang") if is_together else None
 
 
 def are_full(hosts: Sequence[Vanished]) -> bool:
@@ -70,25 +63,9 @@ def _may_have_followed(state: RankState) -> bool:
     return is_consequence(state) or was_ended(state) or was_aborted
 
 
-def explain(case: Case, hosts: Sequence[Vanished], kind: Kind) -> Verdict:
+def explain(analysis: WaitAnalysis, hosts: Sequence[Vanished], kind: Kind) -> Finding:
     hosts = [host for host in hosts if host.full_limit] or hosts
-    names = sorted({host.host for host in hosts})
-    ranks = {rank for host in hosts for rank in host.ranks} & case.ranks.keys()
-    summary = f"all processes on {name_hosts(names)} vanished at once"
-    if ranks:
-        summary += f", with {name_ranks(ranks)}"
-    cause: Cause = "killed"
-    advice = _ASK_THE_SCHEDULER
-    if limit := hosts[0].full_limit:
-        cause, advice = "out-of-memory", _MORE_MEMORY
-        summary += (
-            f"; the kernel's OOM killer is the likely cause, since {hosts[0].host} had used over "
-            f"{NEARLY_FULL:.0%} of its memory limit of {words.size(limit)}"
-        )
-    states = (case.ranks[rank] for rank in ranks)
-    culprits = (Culprit(s.rank, s.host, s.pid, doing="vanished with its host") for s in states)
-    return verdict(case, cause, judged(case), summary, advice.format(hosts[0].host), culprits, kind)
-
-
-def name_hosts(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    ranks = {rank for host in hosts for rank in host.ranks} & analysis.ranks.keys()
+    cause: Cause = "out-of-memory" if are_full(hosts) else "killed"
+    culprits = dict.fromkeys(ranks, Blame())
+    return Finding(analysis, cause, judged(analysis), VanishedHosts(hosts), culprits, kind)

@@ -1,1 +1,48 @@
-"""Follows a hang that is established back to its reason."""
+"""Follows a finding that is established back to its reason, by two questions and then the GPUs.
+
+Each question has one answer at most. An answer may move the blame to other ranks.
+"""
+
+from hangwatch.diagnosis.finding import Finding
+from hangwatch.diagnosis.why import (
+    aborted,
+    diversion,
+    first_difference,
+    forks,
+    group_names,
+    hardware,
+    left_out,
+    missed_steps,
+    unused_parameters,
+)
+
+
+def with_reasons(finding: Finding) -> Finding:
+    for question in (_how_the_calls_differ, _what_made_them):
+        if not _is_reason_enough(finding):
+            finding = question(finding) or finding
+    return hardware.with_faults(finding)
+
+
+def _is_reason_enough(finding: Finding) -> bool:
+    return finding.is_attended or hardware.is_to_blame(finding)
+
+
+def _how_the_calls_differ(finding: Finding) -> Finding | None:
+    if finding.kind == "stall":
+        return None
+    return (
+        aborted.explain(finding)
+        or first_difference.explain(finding)
+        or left_out.explain(finding)
+        or group_names.explain(finding)
+        or missed_steps.explain(finding)
+    )
+
+
+def _what_made_them(finding: Finding) -> Finding | None:
+    if finding.kind == "stall":
+        return forks.explain(finding)
+    return (
+        diversion.explain(finding) or unused_parameters.explain(finding) or forks.explain(finding)
+    )

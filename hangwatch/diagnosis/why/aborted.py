@@ -2,14 +2,16 @@
 
 from msgspec.structs import replace
 
-from hangwatch.diagnosis import words
-from hangwatch.diagnosis.case import Case
+from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.diagnosis.causes import mismatch
-from hangwatch.diagnosis.deaths import FAULTS, end_of, is_consequence, last_operation, was_ended
+from hangwatch.diagnosis.deaths import FAULTS, end_of, last_operation
+from hangwatch.diagnosis.finding import (
+    Finding,
+    Reason,
+)
 from hangwatch.model.operation import SEQUENCED, Operation
 from hangwatch.model.ranges import parse_ranges
 from hangwatch.model.rank import RankState
-from hangwatch.model.verdict import Verdict
 
 _ENDS = ("signal", "exception", "killed", "unknown", "rank-exited")
 # mpi4py's, and torch's. Any other, such as a TypeError, says itself what is wrong.
@@ -18,19 +20,28 @@ _LIBRARY_ERRORS = ("Exception", "RuntimeError", "DistBackendError")
 _EVEN_UNDER_GLOO = ("all_gather", "gather")
 
 
-def refine(case: Case, found: Verdict) -> Verdict:
-    """Returns a `collective-mismatch` if that is why the library failed, and else the verdict."""
-    if found.cause not in _ENDS:
-        return found
-    blamed = [case.ranks[c.rank] for c in found.culprits if c.rank in case.ranks]
+class Aborted(Reason):
+    """The disagreement has since ended this rank."""
+
+    victim: RankState
+
+
+def explain(finding: Finding) -> Finding | None:
+    """Returns a `collective-mismatch` if that is why the library failed."""
+    if finding.cause not in _ENDS:
+        return None
+    analysis = finding.analysis
+    suspects = [analysis.ranks[rank] for rank in sorted(finding.culprits) if rank in analysis.ranks]
+    if not suspects and finding.kind == "crash":
+        suspects = analysis.failed
     tried = set()
-    for state in blamed or (case.ranks.values() if found.kind == "crash" else ()):
-        call = last_operation(state) if _failed_in_library(state) else None
+    for state in filter(_failed_in_library, suspects):
+        call = last_operation(state)
         if call and call.kind in SEQUENCED and (call.comm, call.seq) not in tried:
             tried.add((call.comm, call.seq))
-            if refined := _disagreement(case, state, call):
-                return replace(refined, kind=found.kind)
-    return found
+            if found := _disagreement(analysis, state, call):
+                return found.because(Aborted(state), kind=finding.kind)
+    return None
 
 
 def _failed_in_library(state: RankState) -> bool:
@@ -43,21 +54,17 @@ def _failed_in_library(state: RankState) -> bool:
     return end.signal in (*FAULTS, "SIGABRT", "")
 
 
-def _disagreement(case: Case, victim: RankState, fatal: Operation) -> Verdict | None:
+def _disagreement(analysis: WaitAnalysis, victim: RankState, fatal: Operation) -> Finding | None:
     comm = victim.communicator(fatal.comm)
     if comm is None:
         return None
     members, calls = list(parse_ranges(comm.members)), {}
     is_even = end_of(victim).signal == "SIGABRT" and not comm.timeout
     for rank in members:
-        if (state := case.ranks.get(rank)) and (call := _same_number(state, fatal)):
+        if (state := analysis.ranks.get(rank)) and (call := _same_number(state, fatal)):
             must_match = call.must_match or (is_even and call.name in _EVEN_UNDER_GLOO)
             calls[rank] = replace(call, must_match=must_match)
-    where = words.as_collective(fatal.seq, comm)
-    found = mismatch.of_calls(case, calls, where, unheard=len(members) - len(calls))
-    if found is None or is_consequence(victim) or was_ended(victim):
-        return found
-    return replace(found, summary=f"{found.summary}; rank {victim.rank} then {_end(victim)}")
+    return mismatch.of_calls(analysis, calls, comm, unheard=len(members) - len(calls))
 
 
 def _same_number(state: RankState, fatal: Operation) -> Operation | None:
@@ -67,10 +74,3 @@ def _same_number(state: RankState, fatal: Operation) -> Operation | None:
     # A call that fails spoils the count, but only of the calls after it.
     first_failed = next((o for o in state.recent if o.failed and o.comm == fatal.comm), None)
     return call if comm and (comm.exact or first_failed is call) else None
-
-
-def _end(state: RankState) -> str:
-    end = end_of(state)
-    if end.failure:
-        return f"raised {end.failure.text.splitlines()[0].removesuffix(', error stack:')}"
-    return f"died of {end.signal}" if end.signal else f"exited with status {end.status}"

@@ -1,23 +1,24 @@
-"""Says what took a rank off the others' path, once a verdict has shown that they differ."""
+"""Says what took a rank off the others' path, once a finding has shown that they differ."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from hangwatch.diagnosis import words
-from hangwatch.diagnosis.case import Case
-from hangwatch.diagnosis.verdicts import bystanders
+from hangwatch.diagnosis.analysis import WaitAnalysis
+from hangwatch.diagnosis.finding import Blame, Finding, Reason
 from hangwatch.diagnosis.why import exceptions, interruptions
-from hangwatch.diagnosis.why.reason import Reason
-from hangwatch.model.ranges import name_ranks
-from hangwatch.model.verdict import Culprit, Verdict
+from hangwatch.diagnosis.why.exceptions import Caught, Raising
 
 _DISAGREEMENTS = ("collective-mismatch", "wait-cycle", "rank-exited")
 
+Detour = Raising | Caught | interruptions.Interruption
+
+
+class Diverted(Reason):
+    detours: Mapping[int, Detour]  # by rank, in their order
+
 
 class _Kind(NamedTuple):
-    find: Callable[[Case, Verdict], dict[int, Reason]]
+    find: Callable[[WaitAnalysis, Collection[int]], Mapping[int, Detour]]
     overrules: bool  # a rank that it applies to is to blame even if it is among the many
 
 
@@ -33,80 +34,68 @@ _KINDS = (
 )
 
 
-def refine(case: Case, verdict: Verdict) -> Verdict:
-    """Returns the verdict with its reason, or as it is."""
-    if verdict.kind != "hang" or verdict.cause not in _DISAGREEMENTS:
-        return verdict
-    blamed = {culprit.rank for culprit in verdict.culprits}
-    if verdict.cause == "rank-exited" and any(case.ranks[rank].has_failed for rank in blamed):
-        return verdict
+def explain(finding: Finding) -> Finding | None:
+    analysis, blamed = finding.analysis, finding.culprits.keys()
+    if finding.kind != "hang" or finding.cause not in _DISAGREEMENTS:
+        return None
+    if finding.cause == "rank-exited" and any(state.rank in blamed for state in analysis.failed):
+        return None
     for kind in _KINDS:
-        if not (reasons := kind.find(case, verdict)):
-            continue
-        # A few that were diverted have missed the calls with which the others finished.
-        are_few = 2 * len(reasons) <= len(case.ranks) and blamed.isdisjoint(reasons)
-        may_overrule = are_few and kind.overrules and verdict.cause == "rank-exited"
-        if may_overrule and not _has_company(case, reasons):
-            return _with_reason(case, verdict, dict(sorted(reasons.items())))
-        # What all the waiting ranks have in common is not what sets them apart.
-        if case.waits.keys() <= reasons.keys():
-            continue
-        ranks = reasons.keys() & blamed
-        if not ranks and kind.overrules and verdict.cause == "collective-mismatch":
-            ranks = _other_side(case, reasons, blamed)
-        if ranks:
-            return _with_reason(case, verdict, {rank: reasons[rank] for rank in sorted(ranks)})
-    return verdict
+        detours = kind.find(analysis, blamed)
+        if detours and (ranks := _to_blame(finding, detours, kind.overrules)):
+            return _because(finding, {rank: detours[rank] for rank in sorted(ranks)})
+    return None
 
 
-def _has_company(case: Case, diverted: Collection[int]) -> bool:
+def _to_blame(finding: Finding, diverted: Collection[int], overrules: bool) -> Collection[int]:
+    analysis = finding.analysis
+    blamed = finding.culprits.keys() & diverted
+    # A few that were diverted have missed the calls with which the others finished.
+    are_few = not blamed and 2 * len(diverted) <= len(analysis.ranks)
+    may_overrule = overrules and are_few and finding.cause == "rank-exited"
+    if may_overrule and not _has_company(analysis, diverted):
+        return diverted
+    # What all the waiting ranks have in common is not what sets them apart.
+    if all(rank in diverted for rank in analysis.waits):
+        return ()
+    if not blamed and overrules and finding.cause == "collective-mismatch":
+        return _other_side(analysis, diverted, finding.culprits)
+    return blamed
+
+
+def _has_company(analysis: WaitAnalysis, diverted: Collection[int]) -> bool:
     """Tells whether a rank that is on course waits in the same call as one that was diverted."""
-    calls = {
-        r: (w.operation.comm, w.operation.seq, w.operation.name) for r, w in case.waits.items()
-    }
+    operations = ((rank, wait.operation) for rank, wait in analysis.waits.items())
+    calls = {rank: (call.comm, call.seq, call.name) for rank, call in operations}
     theirs = {calls[rank] for rank in diverted}
     return any(call in theirs for rank, call in calls.items() if rank not in diverted)
 
 
-def _other_side(case: Case, diverted: Collection[int], blamed: set[int]) -> set[int]:
+def _other_side(
+    analysis: WaitAnalysis, diverted: Collection[int], blamed: Collection[int]
+) -> set[int]:
     """Returns those that disagree with a blamed rank, in a call that only diverted ranks made."""
-    calls = {rank: (wait.operation.comm, wait.operation.name) for rank, wait in case.waits.items()}
-    groups = {calls[rank][0] for rank in calls.keys() & blamed}
+    calls = {rank: (w.operation.comm, w.operation.name) for rank, w in analysis.waits.items()}
+    groups = {calls[rank][0] for rank in blamed if rank in calls}
     usual = {call for rank, call in calls.items() if rank not in diverted}
     return {rank for rank, call in calls.items() if call[0] in groups and call not in usual}
 
 
-def _with_reason(case: Case, verdict: Verdict, reasons: dict[int, Reason]) -> Verdict:
-    first = next(iter(reasons.values()))
-    alike = [rank for rank, reason in reasons.items() if reason.what == first.what]
-    summary = f"{name_ranks(alike)} {first.what}"
-    if others := reasons.keys() - set(alike):
-        summary += f" ({words.verb(others, 'was', 'were')} diverted likewise)"
-    if first.is_guess:
-        summary = f"{verdict.summary}. Before that, {summary}"
-        return replace(verdict, summary=summary, next=f"{verdict.next} {first.fix}")
-    before = {culprit.rank: culprit for culprit in verdict.culprits}
-    is_overruled = not reasons.keys() <= before.keys()
-    cause = first.cause or verdict.cause
-    return replace(
-        verdict,
-        cause=cause,
-        confidence="likely"
-        if is_overruled and not first.cause and verdict.confidence == "proven"
-        else verdict.confidence,
-        summary=f"{summary}; {verdict.summary}",
-        next=first.fix,
-        culprits=tuple(_culprit(case, r, reason, before.get(r)) for r, reason in reasons.items()),
-        bystanders=bystanders(case, reasons),
-    )
+def _because(finding: Finding, detours: dict[int, Detour]) -> Finding:
+    reason, first = Diverted(detours), next(iter(detours.values()))
+    if isinstance(first, Caught) and first.is_guess:
+        return finding.because(reason)
+    culprits = {rank: _blame(finding, rank, detour) for rank, detour in detours.items()}
+    if isinstance(first, Raising) and first.is_uncaught:
+        return finding.because(reason, culprits=culprits, cause="rank-exited")
+    return finding.blaming(culprits, reason)
 
 
-def _culprit(case: Case, rank: int, reason: Reason, before: Culprit | None) -> Culprit:
-    state = case.ranks[rank]
-    if before is None:
-        call = case.waits[rank].operation
-        doing = f"in {words.operation(call, state)}"
-        before = Culprit(rank, state.host, state.pid, call.phase, call.site, doing)
-    if reason.frame is None:
-        return before
-    return replace(before, phase=None, frame=reason.frame, doing=reason.doing)
+def _blame(finding: Finding, rank: int, detour: Detour) -> Blame:
+    blame = finding.culprits.get(rank)
+    if blame is None:
+        call = finding.analysis.waits[rank].operation
+        blame = Blame(call.phase, call.site, call)
+    if isinstance(detour, Raising | Caught) and detour.frame:
+        return Blame(None, detour.frame, blame.call)
+    return blame

@@ -1,28 +1,36 @@
 """Finds the ranks that an exception has diverted: uncaught, being handled, or swallowed."""
 
+from collections.abc import Collection
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from hangwatch.diagnosis import deaths
-from hangwatch.diagnosis.case import Case
-from hangwatch.diagnosis.why.reason import Reason, stack_of
+from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.model.diversion import Catch, Raised
 from hangwatch.model.operation import SEQUENCED
 from hangwatch.model.rank import Exit, Failure, RankState
 from hangwatch.model.stack import Frame, innermost_user_frame
-from hangwatch.model.verdict import Verdict
 from hangwatch.probe.flightlog.layout import ROUTINE
 
 _CONTROL_FLOW = ("StopIteration", "StopAsyncIteration", "GeneratorExit")
-_AGREE = "let all ranks agree first, as by an all-reduce of a flag, and skip together"
 
 
-def _raised(error: Failure | Raised, frame: Frame | None) -> str:
-    return f"raised {error.text}" + (f" ({frame.place})" if frame else "")
+class Raising(NamedTuple):
+    """The rank made its call while it was handling an exception, or from an exit hook after one."""
+
+    error: Failure | Raised
+    frame: Frame | None
+    is_uncaught: bool
 
 
-def _call(case: Case, rank: int) -> str:
-    call = case.waits[rank].call
-    return call.name + (f" ({call.site.place})" if call.site else "")
+class Caught(NamedTuple):
+    catch: Catch
+    is_guess: bool  # it returned early, and nothing shows that it skipped a call by that
+
+    @property
+    def frame(self) -> Frame | None:
+        return self.catch.raised.frame or self.catch.clause
 
 
 def _is_an_effect(state: RankState, error: Failure | Raised) -> bool:
@@ -33,62 +41,49 @@ def _is_an_effect(state: RankState, error: Failure | Raised) -> bool:
     return has_failed_call or deaths.gave_up(as_if) or deaths.is_consequence(as_if)
 
 
-def uncaught(case: Case, _verdict: Verdict) -> dict[int, Reason]:
+def uncaught(analysis: WaitAnalysis, _blamed: Collection[int]) -> dict[int, Raising]:
     """Finds ranks whose program has raised, and that wait in a call which an exit hook made."""
     found = {}
-    for rank, wait in case.waits.items():
-        state = case.ranks[rank]
-        end = state.exit
-        in_hook = end and wait.call.kind != "finalize" and wait.call.age <= end.age
-        if end and end.failure and in_hook and not _is_an_effect(state, end.failure):
-            frame = innermost_user_frame(end.failure.frames)
-            found[rank] = Reason(
-                f"{_raised(end.failure, frame)}, and an exit hook then called {_call(case, rank)}",
-                "fix that exception. Take the call out of the exit hook, which also runs on a "
-                "rank that fails alone, and make it at the program's normal end.",
-                frame,
-                f"raised {end.failure.type}",
-                "rank-exited",
-            )
+    for state in analysis.failed:
+        end, wait = deaths.end_of(state), analysis.waits.get(state.rank)
+        in_hook = wait and wait.call.kind != "finalize" and wait.call.age <= end.age
+        if end.failure and in_hook and not _is_an_effect(state, end.failure):
+            found[state.rank] = Raising(end.failure, innermost_user_frame(end.failure.frames), True)
     return found
 
 
-def being_handled(case: Case, _verdict: Verdict) -> dict[int, Reason]:
+def being_handled(analysis: WaitAnalysis, _blamed: Collection[int]) -> dict[int, Raising]:
     """Finds ranks that wait in a call made from `except`, `finally` or `__exit__`."""
     found = {}
-    for rank in case.waits:
-        state = case.ranks[rank]
+    for rank in analysis.waits:
+        state = analysis.ranks[rank]
         error = state.diversions and state.diversions.handling
-        if not error or error.count >= ROUTINE or error.type in _CONTROL_FLOW:
-            continue
-        if not _is_an_effect(state, error):
-            first = "see why it exits there" if error.type == "SystemExit" else "fix that exception"
-            found[rank] = Reason(
-                f"{_raised(error, error.frame)}, and called {_call(case, rank)} while handling it",
-                f"{first}. Do not communicate from `except`, `finally` or `__exit__`: the other "
-                "ranks have not raised, and never come there.",
-                error.frame,
-                f"raised {error.type}",
-            )
+        if error and not _is_routine(error) and not _is_an_effect(state, error):
+            found[rank] = Raising(error, error.frame, False)
     return found
 
 
-def swallowed(case: Case, verdict: Verdict) -> dict[int, Reason]:
+def _is_routine(error: Raised) -> bool:
+    return error.count >= ROUTINE or error.type in _CONTROL_FLOW
+
+
+def swallowed(analysis: WaitAnalysis, blamed: Collection[int]) -> dict[int, Caught]:
     """Finds blamed ranks that caught an exception, and so left out a call that others wait in."""
-    blamed = {culprit.rank for culprit in verdict.culprits}
     caught = {
-        rank: state.diversions.catches for rank, state in case.heard.items() if state.diversions
+        rank: state.diversions.catches for rank, state in analysis.heard.items() if state.diversions
     }
     by_clause: dict[Frame, set[int]] = {}
     for rank, catches in caught.items():
         for catch in catches:
             by_clause.setdefault(catch.clause, set()).add(rank)
-    found: dict[int, Reason] = {}
+    found: dict[int, Caught] = {}
     for clause, ranks in by_clause.items():
-        if not ranks <= blamed:
+        if not ranks.issubset(blamed):
             continue  # a healthy rank catches it too
-        places = {place for rank in case.waits.keys() - ranks for place in _places(case, rank)}
-        places |= _made_instead(case, ranks)
+        places = {
+            place for rank in analysis.waits.keys() - ranks for place in _places(analysis, rank)
+        }
+        places |= _made_instead(analysis, ranks)
         for rank in ranks:
             catch = next(each for each in caught[rank] if each.clause == clause)
             reason = _of_catch(catch, places)
@@ -97,23 +92,23 @@ def swallowed(case: Case, verdict: Verdict) -> dict[int, Reason]:
     return found
 
 
-def _places(case: Case, rank: int) -> tuple[Frame, ...]:
-    site = case.waits[rank].call.site
-    return stack_of(case, rank) + ((site,) if site else ())
+def _places(analysis: WaitAnalysis, rank: int) -> tuple[Frame, ...]:
+    site = analysis.waits[rank].call.site
+    return analysis.stack_of(rank) + ((site,) if site else ())
 
 
-def _made_instead(case: Case, ranks: set[int]) -> set[Frame]:
+def _made_instead(analysis: WaitAnalysis, ranks: set[int]) -> set[Frame]:
     """Returns the lines of others' finished collectives, where `ranks` called from other lines."""
     own = {
         (call.comm, call.seq): call.site
         for rank in ranks
-        for call in case.ranks[rank].recent + case.ranks[rank].pending
+        for call in analysis.ranks[rank].recent + analysis.ranks[rank].pending
         if call.kind in SEQUENCED
     }
     return {
         call.site
-        for rank in case.heard.keys() - ranks
-        for call in case.ranks[rank].recent
+        for rank in analysis.heard.keys() - ranks
+        for call in analysis.ranks[rank].recent
         if call.site and own.get((call.comm, call.seq), call.site) != call.site
     }
 
@@ -122,20 +117,12 @@ def _lines_in(function: Frame, places: set[Frame]) -> list[int]:
     return [p.line for p in places if (p.file, p.function) == (function.file, function.function)]
 
 
-def _of_catch(catch: Catch, places: set[Frame]) -> Reason | None:
-    error, (first, last) = catch.raised, catch.skipped
-    if error.count >= ROUTINE or error.type in _CONTROL_FLOW:
+def _of_catch(catch: Catch, places: set[Frame]) -> Caught | None:
+    error, (first, last), caller = catch.raised, catch.skipped, catch.returned_to
+    if _is_routine(error):
         return None
-    what = f"{_raised(error, error.frame)}, caught it at {catch.clause.place}"
     if any(first <= line <= last for line in _lines_in(catch.clause, places)):
-        return Reason(
-            f"{what}, and skipped a call that the others made",
-            f"fix that exception, or {_AGREE}.",
-            error.frame or catch.clause,
-            f"raised {error.type}, and went on",
-        )
-    caller = catch.returned_to
+        return Caught(catch, is_guess=False)
     if caller and error.count == 1 and any(n > caller.line for n in _lines_in(caller, places)):
-        fix = f"If that early return makes it skip a step, {_AGREE}."
-        return Reason(f"{what}, and returned early", fix, is_guess=True)
+        return Caught(catch, is_guess=True)
     return None

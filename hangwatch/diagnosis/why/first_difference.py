@@ -1,17 +1,18 @@
 """Follows a hang back to the first collective at which the ranks' call sites parted."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from hangwatch.diagnosis import words
-from hangwatch.diagnosis.case import Case
-from hangwatch.diagnosis.verdicts import culprit_in, verdict
+from hangwatch.diagnosis.finding import (
+    Finding,
+    Reason,
+    blame_call,
+)
+from hangwatch.diagnosis.view import JobView
 from hangwatch.diagnosis.why.shifts import Call, Calls, Shift, shift, usual_shift
 from hangwatch.model.operation import SEQUENCED, Operation
-from hangwatch.model.ranges import name_ranks, parse_ranges
+from hangwatch.model.ranges import parse_ranges
 from hangwatch.model.rank import RankState
-from hangwatch.model.verdict import Verdict
 
 _MOST_HISTORIES = 32  # with more, there is no usual one to compare with
 _MOST_TRIED = 3  # as the usual one
@@ -32,62 +33,68 @@ class Parting(NamedTuple):
     def instead(self) -> Operation:
         return self.calls[self.skippers[0]]
 
+    @property
+    def is_certain(self) -> bool:
+        """Whether it is seen, or a label tells the calls apart. Otherwise it only gives advice."""
+        return self.is_seen or bool(self.call.label)
 
-def refine(case: Case, found: Verdict) -> Verdict:
-    """Returns the verdict on a hang, with its first difference if there is one."""
-    parting = parting_of(case, found)
+
+class Parted(Reason):
+    parting: Parting
+    is_in_loop: bool  # the ranks that left the call out have made it at other times
+    blames: bool = False  # the parting, and not the hang that came of it, places the culprits
+
+
+def explain(finding: Finding) -> Finding | None:
+    analysis = finding.analysis
+    parting = parting_of(analysis, finding.kind, finding.cause, finding.culprits)
     if parting is None:
-        return found
-    if not parting.is_seen and not parting.call.label:
-        return replace(found, next=_advice(case, parting))
-    callers, skippers = parting.callers, parting.skippers
-    before = sorted(culprit.rank for culprit in found.culprits)
-    blamed = _blamed(case, parting, before if found.cause == "rank-exited" else [])
-    clash = parting.call.name != parting.instead.name
-    summary = f"{_difference(case, parting)}; {'so' if clash else 'later,'} {found.summary}"
-    advice = _advice(case, parting)
-    if blamed == before and found.cause == "rank-exited":
-        return replace(found, summary=summary, next=advice)
-    culprits = []
-    for rank in blamed:
-        call = parting.calls[rank]
-        doing = f"called {words.operation(call, case.ranks[rank])}"
-        doing += " too early" if rank in skippers else ", an extra call"
-        culprits.append(culprit_in(case, rank, call, doing))
+        return None
+    is_in_loop = Call.of(parting.call) in map(Call.of, analysis.ranks[parting.skippers[0]].recent)
+    before = sorted(finding.culprits)
+    has_finished = finding.cause == "rank-exited"
+    blamed = _blamed(parting, ran_out=has_finished and is_in_loop and before == parting.skippers)
+    if not parting.is_certain or (has_finished and blamed == before):
+        return finding.because(Parted(parting, is_in_loop))
     # The hang is as sure as it was, but that two lines are different calls is an inference.
-    confidence = found.confidence
-    if (blamed, "collective-mismatch") != (before, found.cause):
-        may_tip = parting.unheard >= max(1, abs(len(callers) - len(skippers)))
-        confidence = "possible" if may_tip or confidence == "possible" else "likely"
-    return verdict(case, "collective-mismatch", confidence, summary, advice, culprits)
+    confidence = finding.confidence
+    if (blamed, "collective-mismatch") != (before, finding.cause) and confidence != "possible":
+        may_tip = parting.unheard >= max(1, abs(len(parting.callers) - len(parting.skippers)))
+        confidence = "possible" if may_tip else "likely"
+    return finding.because(
+        Parted(parting, is_in_loop, blames=True),
+        cause="collective-mismatch",
+        confidence=confidence,
+        culprits={rank: blame_call(analysis, rank, parting.calls[rank]) for rank in blamed},
+    )
 
 
-def parting_of(case: Case, found: Verdict) -> Parting | None:
+def parting_of(analysis: JobView, kind: str, cause: str, blamed: Collection[int]) -> Parting | None:
     """Returns None unless ranks hang in a collective, and their calls are out of step."""
-    if found.kind != "hang" or any(state.has_failed for state in case.ranks.values()):
+    if kind != "hang" or analysis.failed:
         return None
-    if found.cause not in ("collective-mismatch", "rank-exited", "wait-cycle"):
+    if cause not in ("collective-mismatch", "rank-exited", "wait-cycle"):
         return None
-    blamed = {culprit.rank for culprit in found.culprits}
     stuck_on = {
         need.operation.comm: rank
-        for rank, wait in case.waits.items()
+        for rank, wait in analysis.class_waits.items()
         for need in wait.needs
         if need.operation.kind in SEQUENCED
     }
     for key, rank in stuck_on.items():
-        comm = case.ranks[rank].communicator(key)
-        members = list(parse_ranges(comm.members)) if comm else []
+        comm = analysis.ranks[rank].communicator(key)
+        members = parse_ranges(comm.members if comm else "")
         # A communicator without a culprit holds only ranks that wait behind the trouble.
-        if not blamed.isdisjoint(members) and (parting := _among(case, key, members)):
+        if not members.isdisjoint(blamed) and (parting := _among(analysis, key, members)):
             return parting
     return None
 
 
-def _among(case: Case, key: int, members: list[int]) -> Parting | None:
+def _among(analysis: JobView, key: int, members: frozenset[int]) -> Parting | None:
+    classes = dict(sorted(analysis.classes.among(members)))
     records, start = {}, 0
-    for rank in members:
-        state = case.heard.get(rank)
+    for rank in classes:
+        state = analysis.heard.get(rank)
         comm = state and state.communicator(key)
         if not (state and comm and comm.exact):  # as in the brief heartbeat of one that moves
             continue
@@ -105,7 +112,7 @@ def _among(case: Case, key: int, members: list[int]) -> Parting | None:
             else (seq, call)
             for seq, call in made
         )
-        alike.setdefault(history, []).append(rank)
+        alike.setdefault(history, []).extend(classes[rank])
     if len(alike) > _MOST_HISTORIES:
         return None
     groups = [(dict(history), ranks) for history, ranks in alike.items()]
@@ -114,7 +121,11 @@ def _among(case: Case, key: int, members: list[int]) -> Parting | None:
         (*result, usual, calls)
         for usual, ranks in groups[:_MOST_TRIED]
         for calls, others in groups
-        if (result := _compare(usual, calls, (ranks[0] in case.left, others[0] in case.left)))
+        if (
+            result := _compare(
+                usual, calls, (ranks[0] in analysis.left, others[0] in analysis.left)
+            )
+        )
     ]
     if not found:
         return None
@@ -124,8 +135,13 @@ def _among(case: Case, key: int, members: list[int]) -> Parting | None:
         return None
     same, different = _sides(groups, seq, usual, odd)
     callers, skippers = (same, different) if extra > 0 else (different, same)
-    calls = {rank: records[rank][seq] for rank in same + different}
-    return Parting(calls, callers, skippers, is_seen, unheard=len(members) - len(calls))
+    sided = {*same, *different}
+    calls = {
+        rank: records[first][seq] for first in sided & records.keys() for rank in classes[first]
+    }
+    return Parting(
+        calls, sorted(callers), sorted(skippers), is_seen, unheard=len(members) - len(calls)
+    )
 
 
 def _record(state: RankState, key: int) -> dict[int, Operation]:
@@ -168,50 +184,10 @@ def _is_in_step(one: Calls, other: Calls) -> bool:
     return agree and not shift(one, other, (False, False))
 
 
-def _blamed(case: Case, parting: Parting, finished: list[int]) -> list[int]:
+def _blamed(parting: Parting, ran_out: bool) -> list[int]:
     """Returns the minority. In a tie it is both sides, unless one cut a loop short and finished."""
-    callers, skippers = sorted(parting.callers), sorted(parting.skippers)
-    if len(callers) != len(skippers):
-        return min(callers, skippers, key=len)
-    ran_out = finished == skippers and _is_in_loop(case, parting)
-    return skippers if ran_out else sorted(callers + skippers)
-
-
-def _is_in_loop(case: Case, parting: Parting) -> bool:
-    """Tells whether the ranks that left the call out have made it at other times."""
-    return Call.of(parting.call) in map(Call.of, case.ranks[parting.skippers[0]].recent)
-
-
-def _sharded_module(call: Operation) -> str:
-    """Returns the label of PyTorch's gather. That of another call names a tensor or a program."""
-    return call.label if call.name == "all_gather" else ""
-
-
-def _difference(case: Case, parting: Parting) -> str:
-    call, callers, skippers = parting.call, parting.callers, parting.skippers
-    what = words.operation(call, case.ranks[callers[0]]) + words.at_site(call)
-    did = "called"
-    if module := _sharded_module(call):
-        what, did = f'the sharded module "{module}"', "ran"
-    if len(skippers) < len(callers):
-        return f"{name_ranks(skippers)} skipped {what}, which {name_ranks(callers)} {did}"
-    return f"{name_ranks(callers)} {did} {what}, which {name_ranks(skippers)} did not"
-
-
-def _advice(case: Case, parting: Parting) -> str:
-    call, callers, skippers = parting.call, parting.callers, parting.skippers
-    if module := _sharded_module(call):
-        return (
-            f'run "{module}" on every rank or on none: give it a dummy input where a batch has '
-            "nothing for it, or shard it only as a part of its parent."
-        )
-    what = (call.label or call.name) + words.at_site(call)
-    if not _is_in_loop(case, parting):
-        return (
-            f"only {words.verb(callers, 'calls', 'call')} {what}: take that call out of its "
-            "condition, so that every rank makes it, or remove it."
-        )
-    return (
-        f"{name_ranks(skippers)} went on to {words.call(parting.instead)} without "
-        f"{what}: make that call as often on every rank, even on one with no data left."
-    )
+    if len(parting.callers) != len(parting.skippers):
+        return min(parting.callers, parting.skippers, key=len)
+    if ran_out:
+        return parting.skippers
+    return sorted(parting.callers + parting.skippers)

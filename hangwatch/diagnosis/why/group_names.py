@@ -1,41 +1,29 @@
 """Finds ranks that ask for the same PyTorch group under different names, and so never meet."""
 
-from msgspec.structs import replace
-
-from hangwatch.diagnosis.case import Case
-from hangwatch.diagnosis.verdicts import bystanders
-from hangwatch.model.ranges import name_ranks
-from hangwatch.model.verdict import Verdict
-
-_FIX = (
-    "make every rank call every new_group, in the same order and without "
-    "`use_local_synchronization`. With it, the members must have joined equally many groups before."
-)
+from hangwatch.diagnosis.finding import Finding, Reason
 
 
-def refine(case: Case, found: Verdict) -> Verdict:
-    """Returns the verdict on a cycle, with its reason if all in it are making one group."""
-    if found.cause != "wait-cycle":
-        return found
+class GroupNames(Reason):
+    odd: list[int]
+    usual: list[int]
+
+
+def explain(finding: Finding) -> Finding | None:
+    """Gives the reason for a cycle if all in it are making one group."""
+    if finding.cause != "wait-cycle":
+        return None
     by_key: dict[int, list[int]] = {}
     members = set()
-    for culprit in found.culprits:
-        wait = case.waits.get(culprit.rank)
-        comm = wait and case.ranks[culprit.rank].communicator(wait.operation.comm)
-        if not (wait and comm and wait.operation.name == "new_group"):
-            return found
-        by_key.setdefault(comm.key, []).append(culprit.rank)
+    for rank, blame in finding.culprits.items():
+        comm = blame.call and finding.analysis.ranks[rank].communicator(blame.call.comm)
+        if not (blame.call and comm and blame.call.name == "new_group"):
+            return None
+        by_key.setdefault(comm.key, []).append(rank)
         members.add(comm.members)
     if len(members) > 1 or len(by_key) < 2:
-        return found
-    *odd, usual = sorted(by_key.values(), key=len)
-    others = [rank for side in odd for rank in side]
-    blamed = others + (usual if len(odd[-1]) == len(usual) else [])
-    summary = (
-        f"{name_ranks(others)} gave a new group another name than {name_ranks(usual)} did, and "
-        f"PyTorch takes the name from how many groups a rank has made; {found.summary}"
-    )
-    culprits = tuple(culprit for culprit in found.culprits if culprit.rank in blamed)
-    return replace(
-        found, summary=summary, next=_FIX, culprits=culprits, bystanders=bystanders(case, blamed)
-    )
+        return None
+    *sides, usual = sorted(by_key.values(), key=len)
+    odd = [rank for side in sides for rank in side]
+    if len(sides[-1]) == len(usual):
+        return finding.because(GroupNames(odd, usual))
+    return finding.blaming({rank: finding.culprits[rank] for rank in odd}, GroupNames(odd, usual))

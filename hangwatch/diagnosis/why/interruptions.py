@@ -1,17 +1,49 @@
 """Finds the ranks whose call did not come from the program's own course."""
 
 import re
+from collections.abc import Collection
+from typing import NamedTuple
 
-from hangwatch.diagnosis.case import Case
-from hangwatch.diagnosis.why.reason import Reason, stack_of
+from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.model.diversion import SignalHandler
 from hangwatch.model.operation import SEQUENCED, Operation
 from hangwatch.model.stack import Frame
-from hangwatch.model.verdict import Verdict
 
-_MAIN = "the main thread"
-_UNNAMED = "another thread"
 _PROGRAM_STARTS = ("<module>", "_run_module_as_main", "_bootstrap")  # that of a thread
+
+
+class InHandler(NamedTuple):
+    handlers: list[SignalHandler]  # one function may handle several signals
+
+
+class InFinalizer(NamedTuple):
+    frame: Frame | None
+
+
+class InExitHook(NamedTuple):
+    frame: Frame
+
+
+class Caller(NamedTuple):
+    """A thread that has called a collective."""
+
+    is_main: bool
+    name: str = ""  # of another, if it is known
+
+    @property
+    def kind(self) -> "Caller":
+        """Threads are numbered as they start, which differs among ranks."""
+        return Caller(self.is_main, re.sub(r"\d+", "#", self.name))
+
+
+class InOtherThread(NamedTuple):
+    comm: int
+    own: Caller
+    others: Caller
+
+
+Interruption = InHandler | InFinalizer | InExitHook | InOtherThread
+_MAIN, _UNNAMED = Caller(True), Caller(False)
 
 
 def _is_in(frame: Frame, handler: SignalHandler) -> bool:
@@ -30,19 +62,14 @@ def _has_interrupted(stack: tuple[Frame, ...], handler: SignalHandler) -> bool:
     )
 
 
-def signal_handlers(case: Case, _verdict: Verdict) -> dict[int, Reason]:
+def signal_handlers(analysis: WaitAnalysis, _blamed: Collection[int]) -> dict[int, InHandler]:
     found = {}
-    for rank, wait in case.waits.items():
-        noted, stack = case.ranks[rank].diversions, stack_of(case, rank)
-        handlers = noted.signal_handlers if noted and wait.call.in_main_thread else ()
-        running = [each for each in handlers if _has_interrupted(stack, each)]
-        if running:
-            names = " or ".join(sorted({each.signal for each in running}))
-            found[rank] = Reason(
-                f"called {wait.call.name} from the handler of {names} ({running[0].start.place})",
-                "a signal reaches each rank at another point, if at all. Only set a flag in the "
-                "handler, and let the ranks agree on it between steps, as by an all-reduce.",
-            )
+    for rank, wait in analysis.waits.items():
+        noted = analysis.ranks[rank].diversions
+        if noted and wait.call.in_main_thread:
+            stack = analysis.stack_of(rank)
+            if running := [each for each in noted.signal_handlers if _has_interrupted(stack, each)]:
+                found[rank] = InHandler(running)
     return found
 
 
@@ -51,92 +78,72 @@ def _is_finalizer(frame: Frame) -> bool:
     return frame.function == "__del__" or of_weakref
 
 
-def finalizers(case: Case, _verdict: Verdict) -> dict[int, Reason]:
+def finalizers(analysis: WaitAnalysis, _blamed: Collection[int]) -> dict[int, InFinalizer]:
     found = {}
-    for rank, wait in case.waits.items():
-        state, stack = case.ranks[rank], stack_of(case, rank)
-        frame = next(filter(_is_finalizer, stack), None)
-        # The collector may as well be running on another thread.
-        collects = state.diversions and state.diversions.collecting
-        if collects and (frame or not state.free_threads) and wait.call.in_main_thread:
-            where = f" ({frame.place})" if frame and frame.is_users else ""
-            found[rank] = Reason(
-                f"called {wait.call.name} from a finalizer{where} that the garbage collector ran",
-                "the collector runs at another point on each rank. Move the call into a close() "
-                "that every rank calls at the same step.",
-            )
+    for rank, wait in analysis.waits.items():
+        state = analysis.ranks[rank]
+        if state.diversions and state.diversions.collecting and wait.call.in_main_thread:
+            frame = next(filter(_is_finalizer, analysis.stack_of(rank)), None)
+            if frame or not state.free_threads:  # or the collector may be on another thread
+                found[rank] = InFinalizer(frame)
     return found
 
 
-def exit_hooks(case: Case, _verdict: Verdict) -> dict[int, Reason]:
+def exit_hooks(analysis: WaitAnalysis, _blamed: Collection[int]) -> dict[int, InExitHook]:
     """Finds ranks whose program is no longer on their stack, while another's still is."""
-    stacks = {rank: stack_of(case, rank) for rank in case.waits}
+    stacks = {rank: analysis.stack_of(rank) for rank in analysis.dumps if rank in analysis.waits}
     # A frame with no file stands for the end of a stack that was too deep to read.
     outermost = {rank: stack[-1] for rank, stack in stacks.items() if stack and stack[-1].file}
     hooks = {
-        rank: frame
+        rank: InExitHook(frame)
         for rank, frame in outermost.items()
-        if frame.function not in _PROGRAM_STARTS and case.waits[rank].call.in_main_thread
+        if frame.function not in _PROGRAM_STARTS and analysis.waits[rank].call.in_main_thread
     }
-    return {
-        rank: Reason(
-            f"came to the program's end early, and an exit hook ({frame.place}) called "
-            f"{case.waits[rank].call.name}",
-            "see why it ended before the others: look for shards of unequal length, or an exit "
-            "that only some ranks take.",
-        )
-        for rank, frame in hooks.items()
-        if len(hooks) < len(outermost) and not case.ranks[rank].has_failed
-    }
+    if len(hooks) == len(outermost):
+        return {}
+    return {rank: hook for rank, hook in hooks.items() if not analysis.ranks[rank].has_failed}
 
 
-def _thread(case: Case, rank: int, call: Operation) -> str:
-    dump, site = case.evidence.dumps.get(rank), call.site
+def _caller(analysis: WaitAnalysis, rank: int, call: Operation) -> Caller:
+    dump, site = analysis.dumps.get(rank), call.site
     if call.in_main_thread:
         return _MAIN
+    if dump is None or site is None:
+        return _UNNAMED
     names = [
-        thread.name.removeprefix("thread ")
-        for thread in (dump.threads[1:] if dump and site else ())
-        if thread.pid == case.ranks[rank].pid and site
+        thread.name
+        for thread in dump.threads[1:]
+        if thread.pid == analysis.ranks[rank].pid
         if any((frame.file, frame.line) == (site.file, site.line) for frame in thread.frames)
     ]
-    return f"thread {names[0]}" if len(names) == 1 else _UNNAMED
+    return Caller(False, names[0]) if len(names) == 1 else _UNNAMED
 
 
-def threads(case: Case, verdict: Verdict) -> dict[int, Reason]:
+def threads(analysis: WaitAnalysis, blamed: Collection[int]) -> dict[int, InOtherThread]:
     """Finds a collective that ranks began from different threads, of several that use its group."""
-    if all(call.in_main_thread for state in case.living.values() for call in state.pending):
+    if all(o.in_main_thread for state in analysis.classes.firsts.values() for o in state.pending):
         return {}
-    callers: dict[tuple[int, int], dict[int, tuple[str, Operation]]] = {}
-    users: dict[tuple[int, int], set[str]] = {}
-    for rank, state in case.living.items():
+    callers: dict[tuple[int, int], dict[int, Caller]] = {}
+    users: dict[tuple[int, int], set[Caller]] = {}
+    for rank, state in analysis.living.items():
         finished = [call for call in state.recent if call.in_main_thread]  # others have no name now
         for call in (*finished, *state.pending):
             if call.kind in SEQUENCED and call.mode == "blocking":
-                thread = _thread(case, rank, call)
-                callers.setdefault((call.comm, call.seq), {})[rank] = thread, call
-                users.setdefault((rank, call.comm), set()).add(thread)
-    shared = {comm for (_, comm), names in users.items() if len(names) > 1}
-    for (comm, _), calls in sorted(callers.items()):
-        # Threads are numbered as they start, which differs among ranks.
-        kinds = {rank: re.sub(r"\d+", "", thread) for rank, (thread, _) in calls.items()}
-        seen = set(kinds.values())
+                caller = _caller(analysis, rank, call)
+                callers.setdefault((call.comm, call.seq), {})[rank] = caller
+                users.setdefault((rank, call.comm), set()).add(caller)
+    shared = {comm for (_, comm), found in users.items() if len(found) > 1}
+    for (comm, _), by_rank in sorted(callers.items()):
+        examples = {caller.kind: caller for caller in by_rank.values()}
         # A thread whose name is not known differs for certain only from the main one.
-        if comm not in shared or len(seen if _MAIN in seen else seen - {_UNNAMED}) < 2:
-            continue
-        examples = {kind: calls[rank][0] for rank, kind in kinds.items()}
-        blamed = [culprit.rank for culprit in verdict.culprits if culprit.rank in calls]
-        found = {}
-        for rank in [rank for rank in blamed if kinds[rank] != _MAIN] or blamed:
-            thread, call = calls[rank]
-            others = [name for kind, name in examples.items() if kind != kinds[rank]]
-            other = _MAIN if _MAIN in others else others[0]
-            group = case.ranks[rank].communicator(comm)
-            found[rank] = Reason(
-                f"reached {group.name if group else 'the group'} from {thread} first, and others "
-                f"from {other}",
-                "two threads share one group, and their order differs among ranks. Give each "
-                "thread its own: dist.new_group(), or comm.Dup().",
-            )
-        return found
+        known = examples.keys() if _MAIN in examples else examples.keys() - {_UNNAMED}
+        if comm in shared and len(known) > 1:
+            own = {rank: by_rank[rank] for rank in blamed if rank in by_rank}
+            own = {rank: caller for rank, caller in own.items() if not caller.is_main} or own
+            return {r: InOtherThread(comm, each, _other(examples, each)) for r, each in own.items()}
     return {}
+
+
+def _other(examples: dict[Caller, Caller], own: Caller) -> Caller:
+    others = [caller for kind, caller in examples.items() if kind != own.kind]
+    return max(others, key=lambda caller: caller.is_main)

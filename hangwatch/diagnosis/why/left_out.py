@@ -5,16 +5,20 @@ Their calls are on different communicators, so no two have one number that could
 
 from itertools import pairwise
 
-from hangwatch.diagnosis import words
-from hangwatch.diagnosis.case import Case
-from hangwatch.diagnosis.verdicts import verdict
+from hangwatch.diagnosis.finding import (
+    Finding,
+    Reason,
+)
 from hangwatch.diagnosis.why.shifts import Call
 from hangwatch.model.operation import SEQUENCED, Operation
-from hangwatch.model.ranges import name_ranks
 from hangwatch.model.rank import RankState
-from hangwatch.model.verdict import Verdict
 
 _Step = tuple[Call, str]  # and its communicator's name, since a library may make one for each use
+
+
+class LeftOut(Reason):
+    ranks: set[int]
+    usual: int  # a rank that is in the call which they left out
 
 
 def _step(state: RankState, operation: Operation) -> _Step:
@@ -28,28 +32,23 @@ def _usual_next(state: RankState) -> set[_Step]:
     return {following for step, following in pairwise(past) if step == past[-1]}
 
 
-def refine(case: Case, found: Verdict) -> Verdict:
+def explain(finding: Finding) -> Finding | None:
     """Blames a minority that came to its call in a new way, where the rest came the usual way."""
-    calls = {c.rank: case.waits[c.rank].operation for c in found.culprits if c.rank in case.waits}
-    if found.cause != "wait-cycle" or len(calls) != len(found.culprits):
-        return found
+    states, waits = finding.analysis.ranks, finding.analysis.waits
+    if finding.cause != "wait-cycle" or not finding.culprits.keys() <= waits.keys():
+        return None
+    calls = {rank: waits[rank].operation for rank in sorted(finding.culprits)}
     if any(call.kind not in SEQUENCED for call in calls.values()):
-        return found
-    expected = {rank: _usual_next(case.ranks[rank]) for rank in calls}
-    usual = [r for r, call in calls.items() if _step(case.ranks[r], call) in expected[r]]
+        return None
+    expected = {rank: _usual_next(states[rank]) for rank in calls}
+    usual = [rank for rank, call in calls.items() if _step(states[rank], call) in expected[rank]]
     odd = calls.keys() - set(usual)
     if not 0 < len(odd) < len(usual) or len({(calls[r].comm, calls[r].seq) for r in usual}) > 1:
-        return found
-    first = case.ranks[usual[0]]
-    if any(_step(first, calls[first.rank]) not in expected[rank] for rank in odd):
-        return found
-    what = words.operation(calls[first.rank], first)
-    return verdict(
-        case,
-        "wait-cycle",
-        "likely" if found.confidence == "proven" else found.confidence,
-        f"{name_ranks(odd)} went on without {what}, unlike before; so {found.summary}",
-        f"see what took {name_ranks(odd)} another way this time: every rank has to make that call, "
-        "even one with nothing to give.",
-        (culprit for culprit in found.culprits if culprit.rank in odd),
+        return None
+    if any(_step(states[usual[0]], calls[usual[0]]) not in expected[rank] for rank in odd):
+        return None
+    return finding.because(
+        LeftOut(odd, usual[0]),
+        confidence="possible" if finding.confidence == "possible" else "likely",
+        culprits={rank: finding.culprits[rank] for rank in odd},
     )

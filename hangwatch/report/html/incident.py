@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from hangwatch.diagnosis.case import Case
+from hangwatch.diagnosis.view import JobView
 from hangwatch.diagnosis.why.first_difference import parting_of
 from hangwatch.model.run import Bundle, Host, Incident
 from hangwatch.report.groups import Group, groups_of
@@ -37,19 +37,19 @@ class IncidentView(NamedTuple):
 
 def incident_view(bundle: Bundle) -> IncidentView:
     verdict = bundle.incident.verdict
-    kind, cause = (verdict.kind, verdict.cause) if verdict else (None, None)
-    case = Case(bundle.evidence)
-    roles = Roles(case, verdict)
+    kind, cause = (verdict.kind, verdict.cause) if verdict else ("", "")
+    view = JobView(bundle.evidence)
+    roles = Roles(view, verdict)
     setups = _setups(bundle, roles)
-    parting = parting_of(case, verdict) if verdict else None
+    parting = parting_of(view, kind, cause, roles.blamed)
     return IncidentView(
         incident=bundle.incident,
         groups=[(roles.chip(g.ranks), g) for g in groups_of(bundle)],
         remarks=list(remarks(bundle)),
-        map=rank_map(case, roles),
-        waits=wait_graph(case, roles, mismatch=cause == "collective-mismatch"),
+        map=rank_map(view, roles),
+        waits=wait_graph(view, roles, mismatch=cause == "collective-mismatch"),
         stacks=stack_trees(bundle.evidence, roles),
-        lineup=lineup(case, roles, at_rest=kind in ("hang", "crash"), parting=parting),
+        lineup=lineup(view, roles, at_rest=kind in ("hang", "crash"), parting=parting),
         setups=setups[:_MOST_SETUPS],
         setups_left_out=sum(len(setup.hosts) for setup in setups[_MOST_SETUPS:]),
     )

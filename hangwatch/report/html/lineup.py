@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from hangwatch.diagnosis import words
-from hangwatch.diagnosis.case import Case
+from hangwatch.diagnosis.view import JobView
 from hangwatch.diagnosis.why.first_difference import Parting
 from hangwatch.model.operation import ANY, SEQUENCED, Operation
 from hangwatch.model.rank import RankState
 from hangwatch.report.html.roles import Chip, Roles
 from hangwatch.report.stacks import last_operations, only_counted
+from hangwatch.report.wording import phrases
 
 _MOST_COLUMNS = 5
 _MOST_BLAMED_COLUMNS = 3  # which leaves room for something to compare them with
@@ -45,28 +45,28 @@ class Lineup(NamedTuple):
     counted: list[tuple[str, ...]]  # for each column, what followed its last row
 
 
-def lineup(case: Case, roles: Roles, at_rest: bool, parting: Parting | None) -> Lineup | None:
+def lineup(view: JobView, roles: Roles, at_rest: bool, parting: Parting | None) -> Lineup | None:
     """Lays out the ranks' last operations side by side, or returns None if they have none.
 
     Unless the job is at rest, ranks differ merely because they were seen at different times.
     """
     histories: dict[Hashable, list[int]] = {}
-    for rank, state in sorted(case.ranks.items()):
-        if history := tuple(map(_signature, _history(case, state, _SHOWN, parting))):
+    for rank, state in sorted(view.ranks.items()):
+        if history := tuple(map(_signature, _history(view, state, _SHOWN, parting))):
             histories.setdefault((roles.of(rank), history), []).append(rank)
     if not histories:
         return None
     groups = _most_telling(list(histories.values()), roles)
-    states = [case.ranks[ranks[0]] for ranks in groups]
-    columns = [_keyed(_history(case, state, _SEARCHED, parting)) for state in states]
+    states = [view.ranks[ranks[0]] for ranks in groups]
+    columns = [_keyed(_history(view, state, _SEARCHED, parting)) for state in states]
     wanted = set()
     for state, column in zip(states, columns, strict=True):
-        shown = _history(case, state, _SHOWN, parting)
+        shown = _history(view, state, _SHOWN, parting)
         wanted |= {key for key, operation in column.items() if operation in shown}
     rows, diverged, last = [], False, 0
     for key in filter(wanted.__contains__, _row_order(columns)):
         operations = [column.get(key) for column in columns]
-        awaited = _awaited(case, states, operations) if at_rest else set()
+        awaited = _awaited(view, states, operations) if at_rest else set()
         absent = [
             _absence(s, operations) if not o and s.rank in awaited else None
             for s, o in zip(states, operations, strict=True)
@@ -78,7 +78,7 @@ def lineup(case: Case, roles: Roles, at_rest: bool, parting: Parting | None) -> 
             seq = next((o.seq for o in operations if o and _shared_key(o) == (comm, o.seq)), 0)
             differs, gap = seq == first, seq - last - 1 if seq and last > first else 0
             last = seq or last
-        calls = [_call(case, o, g) if o else None for g, o in zip(groups, operations, strict=True)]
+        calls = [_call(view, o, g) if o else None for g, o in zip(groups, operations, strict=True)]
         rows.append(Row(calls, absent, differs and not diverged, gap))
         diverged |= differs
     left_out = sum(map(len, histories.values())) - sum(map(len, groups))
@@ -86,13 +86,15 @@ def lineup(case: Case, roles: Roles, at_rest: bool, parting: Parting | None) -> 
     return Lineup([roles.chip(ranks) for ranks in groups], rows, left_out, counted)
 
 
-def _history(case: Case, state: RankState, count: int, parting: Parting | None) -> list[Operation]:
+def _history(
+    view: JobView, state: RankState, count: int, parting: Parting | None
+) -> list[Operation]:
     """Returns the rank's last operations, with the one it waits in and the first difference.
 
     Those two are included however far back they lie.
     """
     last = last_operations(state, count)
-    wait = case.waits.get(state.rank)
+    wait = view.waits.get(state.rank)
     older = {wait.operation.index: wait.operation} if wait else {}
     if parting:
         near = {(parting.call.comm, parting.call.seq + offset) for offset in (-1, 0, 1)}
@@ -153,14 +155,14 @@ def _row_order(columns: list[dict[Hashable, Operation]]) -> list[Hashable]:
     return order
 
 
-def _awaited(case: Case, states: list[RankState], row: list[Operation | None]) -> set[int]:
+def _awaited(view: JobView, states: list[RankState], row: list[Operation | None]) -> set[int]:
     return {
         rank
         for state, operation in zip(states, row, strict=True)
         if operation and operation.duration is None and _shared_key(operation)
         if state.communicator(operation.comm)
-        for rank in case.needs.of(state, operation).ranks
-        if rank in case.heard and case.ranks[rank].probed
+        for rank in view.needs.of(state, operation).ranks
+        if rank in view.heard and view.ranks[rank].probed
     }
 
 
@@ -182,9 +184,9 @@ def _disagree(row: list[Operation | None]) -> bool:
     return len({o.name.lower() for o in calls}) > 1 or len(sizes) > 1 or len(roots) > 1
 
 
-def _call(case: Case, operation: Operation, ranks: list[int]) -> Call:
+def _call(view: JobView, operation: Operation, ranks: list[int]) -> Call:
     if len(ranks) > 1 and not operation.must_match:
         operation = replace(operation, nbytes=ANY)  # it is the first rank's alone
     root = f"root {operation.peer}" if _shared_key(operation) and operation.peer != ANY else ""
-    details = ", ".join(filter(None, (words.payload(operation), root)))
-    return Call(operation, words.operation(operation, case.ranks[ranks[0]]), details)
+    details = ", ".join(filter(None, (phrases.payload(operation), root)))
+    return Call(operation, phrases.operation(operation, view.ranks[ranks[0]]), details)

@@ -5,10 +5,10 @@ from itertools import groupby
 from math import isqrt
 from typing import NamedTuple
 
-from hangwatch.diagnosis import words
-from hangwatch.diagnosis.case import Case
+from hangwatch.diagnosis.view import JobView
 from hangwatch.model.rank import RankState
 from hangwatch.report.html.roles import ROLES, Chip, Role, Roles
+from hangwatch.report.wording import phrases
 
 _MOST_HOSTS = 16
 _MOST_CELLS = 64  # of one host
@@ -45,21 +45,21 @@ class RankMap(NamedTuple):
     unseen: Chip | None
 
 
-def rank_map(case: Case, roles: Roles) -> RankMap | None:
-    if not case.ranks:
+def rank_map(view: JobView, roles: Roles) -> RankMap | None:
+    if not view.ranks:
         return None
     hosts: dict[str, list[int]] = {}
-    for rank in sorted(case.ranks):
-        hosts.setdefault(case.ranks[rank].host, []).append(rank)
-    unseen = case.needs.everyone - case.ranks.keys()
-    counts = Counter(map(roles.of, (*case.ranks, *unseen)))
+    for rank in sorted(view.ranks):
+        hosts.setdefault(view.ranks[rank].host, []).append(rank)
+    unseen = view.needs.everyone - view.ranks.keys()
+    counts = Counter(map(roles.of, (*view.ranks, *unseen)))
 
     def oddness(rank: int) -> tuple[bool, int]:
         return rank not in roles.blamed, counts[roles.of(rank)]
 
     def card(name: str) -> HostCard:
         shown = sorted(sorted(hosts[name], key=oddness)[:_MOST_CELLS])
-        cells = [Cell(r, roles.of(r), _hint(case, case.ranks[r], roles.of(r))) for r in shown]
+        cells = [Cell(r, roles.of(r), _hint(view, view.ranks[r], roles.of(r))) for r in shown]
         return HostCard(name, cells, len(hosts[name]) - len(shown))
 
     names, mosaic = list(hosts), None
@@ -77,10 +77,10 @@ def rank_map(case: Case, roles: Roles) -> RankMap | None:
     )
 
 
-def _hint(case: Case, state: RankState, role: Role) -> str:
+def _hint(view: JobView, state: RankState, role: Role) -> str:
     text = f"rank {state.rank}, pid {state.pid}: {ROLES[role]}"
-    wait = case.waits.get(state.rank)
-    return f"{text}, in {words.operation(wait.operation, state)}" if wait else text
+    wait = view.waits.get(state.rank)
+    return f"{text}, in {phrases.operation(wait.operation, state)}" if wait else text
 
 
 def _mosaic(hosts: list[list[int]], roles: Roles) -> Mosaic:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Literal, NamedTuple
 
-from hangwatch.diagnosis.case import Case
+from hangwatch.diagnosis.view import JobView
 from hangwatch.model.ranges import name_ranks
 from hangwatch.model.verdict import Verdict
 
@@ -29,15 +29,15 @@ class Chip(NamedTuple):
 
 
 class Roles:
-    def __init__(self, case: Case, verdict: Verdict | None) -> None:
-        self._case = case
+    def __init__(self, view: JobView, verdict: Verdict | None) -> None:
+        self._view = view
         self.culprits = {culprit.rank: culprit for culprit in verdict.culprits} if verdict else {}
         self.blamed = set(self.culprits)
-        self._seen = {rank: self._judge(rank) for rank in case.ranks}
+        self._seen = {rank: self._judge(rank) for rank in view.ranks}
 
     def _judge(self, rank: int) -> Role:
-        state = self._case.ranks[rank]
-        if rank in self._case.evidence.silent:
+        state = self._view.ranks[rank]
+        if rank in self._view.evidence.silent:
             return "silent"
         if state.life == "stopped":
             return "stopped"
@@ -45,7 +45,7 @@ class Roles:
             return "ended"
         # After a crash there is no time for a wait to grow long enough to count as one.
         in_call = any(o.mode == "blocking" and o.kind != "local" for o in state.pending)
-        return "waiting" if in_call or rank in self._case.waits else "running"
+        return "waiting" if in_call or rank in self._view.waits else "running"
 
     def of(self, rank: int) -> Role:
         return "blamed" if rank in self.blamed else self._seen.get(rank, "unseen")

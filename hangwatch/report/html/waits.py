@@ -4,11 +4,11 @@ from collections import deque
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from hangwatch.diagnosis import words
-from hangwatch.diagnosis.case import Case
+from hangwatch.diagnosis.view import JobView
 from hangwatch.diagnosis.waits import Wait
 from hangwatch.model.stack import Frame
 from hangwatch.report.html.roles import Chip, Roles
+from hangwatch.report.wording import phrases
 
 _MOST_TARGETS = 8
 _MOST_WAITERS = 4  # groups of them, for one target
@@ -36,20 +36,20 @@ class _Target(NamedTuple):
     every: bool
 
 
-def wait_graph(case: Case, roles: Roles, mismatch: bool) -> WaitGraph | None:
+def wait_graph(view: JobView, roles: Roles, mismatch: bool) -> WaitGraph | None:
     waiters: dict[_Target, list[int]] = {}
-    for rank, wait in sorted(case.waits.items()):
+    for rank, wait in sorted(view.waits.items()):
         waiters.setdefault(_target(wait), []).append(rank)
     if not waiters:
         return None
-    edges, left_out = [], len(case.waits)
+    edges, left_out = [], len(view.waits)
     for target in _nearest(waiters, roles):
-        groups = _by_call(case, roles, waiters[target])
+        groups = _by_call(view, roles, waiters[target])
         shown = sorted(groups, key=roles.interest)[:_MOST_WAITERS]
         left_out -= sum(map(len, shown))
         verb = "waits for" if sum(map(len, shown)) == 1 else "wait for"
-        parties = [_waiting(case, roles, ranks) for ranks in shown]
-        edges.append(Edge(parties, verb, _awaited(case, roles, target, mismatch)))
+        parties = [_waiting(view, roles, ranks) for ranks in shown]
+        edges.append(Edge(parties, verb, _awaited(view, roles, target, mismatch)))
     return WaitGraph(edges, left_out)
 
 
@@ -80,42 +80,42 @@ def _nearest(waiters: dict[_Target, list[int]], roles: Roles) -> list[_Target]:
     return found
 
 
-def _call(case: Case, rank: int) -> tuple[str, Frame | None]:
-    wait = case.waits[rank]
-    return f"in {words.operation(wait.operation, case.ranks[rank])}", wait.call.site
+def _call(view: JobView, rank: int) -> tuple[str, Frame | None]:
+    wait = view.waits[rank]
+    return f"in {phrases.operation(wait.operation, view.ranks[rank])}", wait.call.site
 
 
-def _by_call(case: Case, roles: Roles, ranks: list[int]) -> list[list[int]]:
+def _by_call(view: JobView, roles: Roles, ranks: list[int]) -> list[list[int]]:
     groups: dict[Hashable, list[int]] = {}
     for rank in ranks:
-        groups.setdefault((roles.of(rank), _call(case, rank)), []).append(rank)
+        groups.setdefault((roles.of(rank), _call(view, rank)), []).append(rank)
     return list(groups.values())
 
 
-def _waiting(case: Case, roles: Roles, ranks: list[int]) -> Party:
-    return Party(roles.chip(ranks), *_call(case, ranks[0]))
+def _waiting(view: JobView, roles: Roles, ranks: list[int]) -> Party:
+    return Party(roles.chip(ranks), *_call(view, ranks[0]))
 
 
-def _awaited(case: Case, roles: Roles, target: _Target, mismatch: bool) -> Party:
+def _awaited(view: JobView, roles: Roles, target: _Target, mismatch: bool) -> Party:
     if not target.ranks and mismatch:
         return Party(None, "the calls of the other members, which do not all match")
     if not target.ranks:
         return Party(None, "the call to finish: the other side has made its own")
-    if not target.every and target.ranks == case.needs.everyone:
+    if not target.every and target.ranks == view.needs.everyone:
         return Party(None, "another rank; the call does not say which")
     chip, first = roles.chip(target.ranks), min(target.ranks)
     if not target.every:
         return Party(chip, "any one of them may be enough")
-    doing, frame = _standing(case, roles, first)
-    alike = all(_standing(case, roles, rank) == (doing, frame) for rank in target.ranks)
+    doing, frame = _standing(view, roles, first)
+    alike = all(_standing(view, roles, rank) == (doing, frame) for rank in target.ranks)
     return Party(chip, doing if alike else f"of which rank {first}: {doing}", frame)
 
 
-def _standing(case: Case, roles: Roles, rank: int) -> tuple[str, Frame | None]:
-    if rank in case.waits:
-        return _call(case, rank)
-    state, culprit = case.heard.get(rank), roles.culprits.get(rank)
+def _standing(view: JobView, roles: Roles, rank: int) -> tuple[str, Frame | None]:
+    if rank in view.waits:
+        return _call(view, rank)
+    state, culprit = view.heard.get(rank), roles.culprits.get(rank)
     if state is None:
         return "not heard from", None
-    doing = "its program has ended" if state.life == "exiting" else words.work(state)
+    doing = "its program has ended" if state.life == "exiting" else phrases.work(state)
     return doing, culprit.frame if culprit else None

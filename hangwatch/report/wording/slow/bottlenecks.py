@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from hangwatch.diagnosis import words
 from hangwatch.diagnosis.slow.bottleneck import (
     Bottleneck,
     Contention,
@@ -17,6 +16,7 @@ from hangwatch.diagnosis.slow.bottleneck import (
 from hangwatch.durations import format_duration
 from hangwatch.model.ranges import name_ranks
 from hangwatch.model.rank import COMMUNICATION, DEVICE, OTHER
+from hangwatch.report.wording import phrases
 from hangwatch.report.wording.slow.limits import core_shortage_text, rank_limit_text
 
 _SPINNING = ", spinning: the CPU that this uses is not work"
@@ -91,7 +91,7 @@ def _straggling(lost: LostTime, straggling: Straggling) -> BottleneckText:
     if len(lost.losers) == 1:
         they_spend = "it spends"
     text = (
-        f"{words.verb(lost.waiters, 'waits', 'wait')} for {who}, which costs "
+        f"{phrases.verb(lost.waiters, 'waits', 'wait')} for {who}, which costs "
         f"{straggling.cost:.0%} of the job's time; "
         f"{they_spend} {_amount(lost, lost.seconds)}{_doing(lost)}{_at(lost)}"
     )
@@ -106,9 +106,9 @@ def _exchange(lost: LostTime, exchange: SlowExchange) -> BottleneckText:
     if exchange.is_spinning:
         text += _SPINNING
     advice = "check the network between the hosts, and that the job uses the fast one."
-    carried = words.size(exchange.nbytes)
+    carried = phrases.size(exchange.nbytes)
     if exchange.grown_from:
-        text += f"; a step now carries {carried}, up from {words.size(exchange.grown_from)}"
+        text += f"; a step now carries {carried}, up from {phrases.size(exchange.grown_from)}"
         advice = "see why the messages have grown."
     elif not lost.loss.usual_step:
         if exchange.nbytes:
@@ -123,7 +123,7 @@ def _own_work(lost: LostTime) -> str:
 
 
 def _spend(lost: LostTime, seconds: float) -> str:
-    return f"{words.verb(lost.losers, 'spends', 'spend')} {_amount(lost, seconds)}"
+    return f"{phrases.verb(lost.losers, 'spends', 'spend')} {_amount(lost, seconds)}"
 
 
 def _amount(lost: LostTime, seconds: float) -> str:
@@ -138,7 +138,7 @@ def _doing(lost: LostTime) -> str:
     if lost.phase == OTHER:
         return ""
     if lost.phase != DEVICE:
-        return words.in_phase(lost.phase)
+        return phrases.in_phase(lost.phase)
     if len(lost.loss.after) == 1:
         return " waiting for the device"
     return " waiting for the device and the exchanges queued on it"

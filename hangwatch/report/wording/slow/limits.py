@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from hangwatch.diagnosis import words
 from hangwatch.diagnosis.slow.bottleneck import (
     BlockedLoader,
     BusyLoader,
@@ -13,6 +12,7 @@ from hangwatch.diagnosis.slow.bottleneck import (
 from hangwatch.model.profile import DiskWait
 from hangwatch.model.ranges import parse_ranges
 from hangwatch.model.stack import Blocker
+from hangwatch.report.wording import phrases
 from hangwatch.report.wording.slow.readings import gpu_reading
 
 _CHEAPER_LINE = "make that line cheaper, or give the loader more workers."
@@ -31,7 +31,7 @@ def rank_limit_text(limit: RankLimit) -> LimitText:
         case BusyLoader():
             return _busy_loader(limit)
         case BlockedLoader(blocker):
-            return LimitText(f": the loader is {words.blocker(blocker)}", _CHEAPER_LINE)
+            return LimitText(f": the loader is {phrases.blocker(blocker)}", _CHEAPER_LINE)
         case "no-workers":
             return LimitText(
                 ": the training process decodes on the CPU itself, with no workers",
@@ -52,7 +52,7 @@ def rank_limit_text(limit: RankLimit) -> LimitText:
             return LimitText(f": {gpu_reading(gpu)}", f"check the cooling and power of {host}.")
         case Blocker():
             advice = "see why what it waits for is slow."
-            return LimitText(f": it is {words.blocker(limit)}", advice)
+            return LimitText(f": it is {phrases.blocker(limit)}", advice)
 
 
 def _disk(disk: DiskWait) -> LimitText:
@@ -62,7 +62,7 @@ def _disk(disk: DiskWait) -> LimitText:
     if disk.device:
         what += f" on {disk.device}"
     return LimitText(
-        f": the time is disk wait for {what}, read at {words.size(disk.read_rate)}/s",
+        f": the time is disk wait for {what}, read at {phrases.size(disk.read_rate)}/s",
         "move the data to faster storage, such as a local SSD, or find what else uses or "
         "throttles that device; more loader workers will not make it faster.",
     )

@@ -1,6 +1,6 @@
 """Tells whether anything could end a rank's wait. Only positive evidence says no."""
 
-from hangwatch.diagnosis import locate
+from hangwatch.diagnosis import stacks
 from hangwatch.model.rank import WORKING_CORES
 from hangwatch.model.sample import Sample, ThreadSample
 from hangwatch.model.stack import Dump, Thread
@@ -16,25 +16,25 @@ _GIL_WAKES_PER_S = 20  # a thread that wants the GIL asks every 5 ms, if it gets
 
 def may_wake(before: Sample, now: Sample, dump: Dump | None) -> bool:
     """Follows every wait to the processes that could end it, and looks at all of their threads."""
-    stacks = {thread.tid: thread for thread in dump.threads} if dump else {}
+    threads = {thread.tid: thread for thread in dump.threads} if dump else {}
     if now.main.role == "calling":
-        return _may_communicate(before, now, stacks)
-    return _any_may_wake([now.pid], set(), before, now, stacks)
+        return _may_communicate(before, now, threads)
+    return _any_may_wake([now.pid], set(), before, now, threads)
 
 
-def _may_communicate(before: Sample, now: Sample, stacks: dict[int, Thread]) -> bool:
+def _may_communicate(before: Sample, now: Sample, threads: dict[int, Thread]) -> bool:
     """Tells whether a thread could still make the call that frees a rank from its operation."""
     wakers: list[int] = []
     for tid, thread in now.processes[now.pid].threads.items():
         if thread.role == "user":
-            if not _is_parked(now.pid, tid, before, now, stacks):
+            if not _is_parked(now.pid, tid, before, now, threads):
                 return True
             wakers += thread.wakers or ()
-    return _any_may_wake(wakers, {now.pid}, before, now, stacks)
+    return _any_may_wake(wakers, {now.pid}, before, now, threads)
 
 
 def _any_may_wake(
-    queue: list[int], seen: set[int], before: Sample, now: Sample, stacks: dict[int, Thread]
+    queue: list[int], seen: set[int], before: Sample, now: Sample, threads: dict[int, Thread]
 ) -> bool:
     for pid in queue:
         if pid in seen:
@@ -44,8 +44,8 @@ def _any_may_wake(
         if process is None or not process.is_whole or process.awaits_signal:
             return True
         for tid, thread in process.threads.items():
-            if _counts(thread, stacks.get(tid), stacks.get(pid)):
-                if not _is_parked(pid, tid, before, now, stacks):
+            if _counts(thread, threads.get(tid), threads.get(pid)):
+                if not _is_parked(pid, tid, before, now, threads):
                     return True
                 queue += thread.wakers or ()
     return False
@@ -59,7 +59,7 @@ def _counts(thread: ThreadSample, stack: Thread | None, main: Thread | None) -> 
     """
     if thread.role == "calling":
         return False  # whom it waits for is the operation's to say
-    frames = locate.own_frames(stack) if stack and not stack.is_main else ()
+    frames = stacks.own_frames(stack) if stack and not stack.is_main else ()
     # A library that is installed outside site-packages looks like the user's own code.
     libraries = _SERVICES if thread.role == "service" else ()
     if any(frame.is_users and not is_in(frame.file, libraries) for frame in frames):
@@ -68,12 +68,12 @@ def _counts(thread: ThreadSample, stack: Thread | None, main: Thread | None) -> 
     owner = next((f.file for f in reversed(frames) if is_in(f.file, _SERVICES)), "")
     if is_in(owner, _ON_DEMAND) or not (owner or thread.role == "service"):
         return True
-    inside = locate.library_frames(main) if main else ()
+    inside = stacks.library_frames(main) if main else ()
     paths = tuple(path for path in _SHARED if any(path in frame.file for frame in inside))
     return any(is_in(frame.file, paths) for frame in frames)
 
 
-def _is_parked(pid: int, tid: int, before: Sample, now: Sample, stacks: dict[int, Thread]) -> bool:
+def _is_parked(pid: int, tid: int, before: Sample, now: Sample, threads: dict[int, Thread]) -> bool:
     """Tells whether a thread will do nothing until another thread or process lets it."""
     thread = now.processes[pid].threads[tid]
     earlier = before.processes[pid].threads.get(tid) if pid in before.processes else None
@@ -86,10 +86,10 @@ def _is_parked(pid: int, tid: int, before: Sample, now: Sample, stacks: dict[int
     if (is_between or (on.kind == "lock" and on.timed)) and wakes >= _GIL_WAKES_PER_S * span:
         return any(
             other.pid == pid and other.has_gil and other.blocker and other.blocker.is_endless
-            for other in stacks.values()
+            for other in threads.values()
         )
     if thread.wakers is None:
         return False
     if not on.timed:
         return on.is_endless and not wakes
-    return on.kind in ("lock", "pipe") and tid in stacks and locate.only_checks_in(stacks[tid])
+    return on.kind in ("lock", "pipe") and tid in threads and stacks.only_checks_in(threads[tid])

@@ -9,7 +9,7 @@ from functools import reduce
 from msgspec import field
 from msgspec.structs import replace
 
-from hangwatch.diagnosis import idleness
+from hangwatch.diagnosis.liveness import idleness
 from hangwatch.model.base import Record
 from hangwatch.model.cadence import TALKING_S
 from hangwatch.model.rank import WORKING_BYTES_PER_S, WORKING_CORES, Activity
@@ -23,12 +23,12 @@ _PARKED_WINDOWS = 3  # one look can catch a loop between two of its sleeps
 _POLLS = 3
 
 
-class Spell(Record):
-    """What the samples of one quiet spell have shown so far."""
+class QuietPeriod(Record):
+    """What the samples of one quiet period have shown so far."""
 
-    worked: float  # the last time for each of the three clocks in Activity
-    changed: float
-    went_on: float
+    last_work: float  # the last time for each of the three clocks in Activity
+    last_change: float
+    last_new_function: float
     activity: Activity = field(default_factory=lambda: Activity(Blocker("unknown"), may_wake=True))
     last: Sample | None = None
     unneeded_at: float | None = None  # when it was last an idle server or helper
@@ -42,72 +42,76 @@ class Spell(Record):
     received: bool = False  # TCP carried bulk data in the last window
 
 
-def begin(at: float) -> Spell:
-    return Spell(at, at, at)
+def begin(at: float) -> QuietPeriod:
+    return QuietPeriod(at, at, at)
 
 
 def classify(samples: Iterable[Sample], began: float) -> Activity:
     return reduce(advance, samples, begin(began)).activity
 
 
-def advance(spell: Spell, sample: Sample) -> Spell:
-    """Returns the spell with one more sample taken in."""
-    before, ticking = spell.last, spell.activity.ticking
-    spell = _with_stacks(spell, sample)  # a copy, which the rest fills in
+def advance(period: QuietPeriod, sample: Sample) -> QuietPeriod:
+    """Returns the period with one more sample taken in."""
+    before, ticking = period.last, period.activity.ticking
+    period = _with_stacks(period, sample)  # a copy, which the rest fills in
     activity = Activity(sample.main.blocker or Blocker("unknown"), ticking=ticking)
     activity.talks = bool(sample.talked_at) and sample.at - sample.talked_at < TALKING_S
     memory = sum(p.memory for p in sample.processes.values() if p.works_for_rank)
     if before is not None:
         _measure(activity, before, sample)
-        grew = memory > spell.most_memory + _GROWTH_BYTES
+        grew = memory > period.most_memory + _GROWTH_BYTES
         woke = sample.main.wakes > before.main.wakes and not sample.disturbed
-        spell.woke = spell.woke + 1 if woke else 0
-        moved = _moved_files(spell, activity, before, sample)
-        moved |= _add_traffic(spell, activity, before, sample)
+        period.woke = period.woke + 1 if woke else 0
+        moved = _moved_files(period, activity, before, sample)
+        moved |= _add_traffic(period, activity, before, sample)
         is_busy = activity.cpu >= WORKING_CORES or _is_starved(before, sample)
         if sample.disturbed:
             pass
         elif (
             grew or moved or (is_busy and (sample.compiles or sample.talked_at > before.talked_at))
         ):
-            spell.worked = spell.changed = spell.went_on = sample.at
+            period.last_work = period.last_change = period.last_new_function = sample.at
         elif is_busy:
-            spell.worked = sample.at
+            period.last_work = sample.at
         else:
-            spell.naps += woke and activity.blocker.kind == "sleep"
+            period.naps += woke and activity.blocker.kind == "sleep"
             activity.ticking = tuple(sorted({*ticking, *_woken_threads(before, sample)}))
         if not sample.disturbed:
-            spell.parked = 0 if idleness.may_wake(before, sample, spell.dump) else spell.parked + 1
-    activity.may_wake, activity.polls = spell.parked < _PARKED_WINDOWS, spell.naps >= _POLLS
+            period.parked = (
+                0 if idleness.may_wake(before, sample, period.dump) else period.parked + 1
+            )
+    activity.may_wake, activity.polls = period.parked < _PARKED_WINDOWS, period.naps >= _POLLS
     activity.awaits_end = sample.processes[sample.pid].awaits_end
     # No request can end a closed wait, so a server's worker that is in one is stuck.
     if sample.is_helper or (sample.awaits_request and activity.may_wake):
-        spell.unneeded_at = sample.at
-    if spell.unneeded_at is not None:
-        activity.needed_for = sample.at - spell.unneeded_at
-    activity.idle_for = max(0.0, sample.at - spell.worked)
-    activity.frozen_for = max(0.0, sample.at - spell.changed)
-    activity.stayed_for = max(0.0, sample.at - spell.went_on)
+        period.unneeded_at = sample.at
+    if period.unneeded_at is not None:
+        activity.needed_for = sample.at - period.unneeded_at
+    activity.idle_for = max(0.0, sample.at - period.last_work)
+    activity.frozen_for = max(0.0, sample.at - period.last_change)
+    activity.stayed_for = max(0.0, sample.at - period.last_new_function)
     return replace(
-        spell, activity=activity, last=sample, most_memory=max(spell.most_memory, memory)
+        period, activity=activity, last=sample, most_memory=max(period.most_memory, memory)
     )
 
 
-def _with_stacks(spell: Spell, sample: Sample) -> Spell:
+def _with_stacks(period: QuietPeriod, sample: Sample) -> QuietPeriod:
     """Counts a busy rank's stack as a change if it, or an awaited worker's, is somewhere new."""
     if sample.dump is None:
-        return replace(spell)
+        return replace(period)
     awaited = (t for t in sample.dump.threads if t.tid in (*sample.trail, sample.main_tid))
     frames = tuple(frame for thread in awaited for frame in thread.frames)
     lines, functions = hash(frames), hash(tuple(f.function for f in frames if f.is_users))
-    is_new = bool(spell.places) and spell.activity.is_working
+    is_new = bool(period.places) and period.activity.is_working
     return replace(
-        spell,
+        period,
         dump=sample.dump,
         trail=sample.trail,
-        places=spell.places | {lines, functions},
-        changed=sample.at if is_new and lines not in spell.places else spell.changed,
-        went_on=sample.at if is_new and functions not in spell.places else spell.went_on,
+        places=period.places | {lines, functions},
+        last_change=sample.at if is_new and lines not in period.places else period.last_change,
+        last_new_function=sample.at
+        if is_new and functions not in period.places
+        else period.last_new_function,
     )
 
 
@@ -137,7 +141,7 @@ def _pairs(before: Sample, now: Sample, pid: int) -> dict[int, tuple[ThreadSampl
     return {tid: (thread, earlier[tid]) for tid, thread in threads if tid in earlier}
 
 
-def _moved_files(spell: Spell, activity: Activity, before: Sample, now: Sample) -> bool:
+def _moved_files(period: QuietPeriod, activity: Activity, before: Sample, now: Sample) -> bool:
     """Tells whether data went through files or pipes on the main thread's behalf."""
     on, main, rate = activity.blocker, now.main, activity.read_rate + activity.write_rate
     is_calling = main.role == "calling"
@@ -145,34 +149,36 @@ def _moved_files(spell: Spell, activity: Activity, before: Sample, now: Sample) 
     if own > 0 and (now.probed or not is_calling):
         return True
     is_fed = on.holder is not None and on.holder.pid != now.pid
-    is_alone = len(spell.trail) == 1 and not is_fed and not on.timed
+    is_alone = len(period.trail) == 1 and not is_fed and not on.timed
     if rate >= (_UNRELATED_BYTES_PER_S if is_alone else WORKING_BYTES_PER_S):
         return True
     if rate > 0 and on.kind == "child":
         return True
     # Without a probe, a healthy loop that mostly sleeps looks just like one long sleep.
     if not now.probed and on.kind == "sleep":
-        return spell.woke > 0
+        return period.woke > 0
     # Mapped files and Unix sockets count no bytes, but a wait with no timeout ends only for a
     # reason. Once may have been a debugger. Pipes do count bytes, and are often polled.
     waits = ("lock", "socket", "file", "flush", "file-lock", "child")
-    is_same = on.kind in waits and on.kind == spell.activity.blocker.kind
-    return spell.woke > 1 and is_same and not on.timed and not is_calling
+    is_same = on.kind in waits and on.kind == period.activity.blocker.kind
+    return period.woke > 1 and is_same and not on.timed and not is_calling
 
 
-def _add_traffic(spell: Spell, activity: Activity, before: Sample, now: Sample) -> bool:
+def _add_traffic(period: QuietPeriod, activity: Activity, before: Sample, now: Sample) -> bool:
     """Adds what /proc/PID/io leaves out to the rates, and tells whether that is work."""
     span, received, sent = now.at - before.at, 0, 0
     if before.sockets is not None:
         received, sent = bulk_traffic(before.sockets, now.sockets or {})
-    awaited = (t.blocker for t in spell.dump.threads if t.tid in spell.trail) if spell.dump else ()
+    awaited = (
+        (t.blocker for t in period.dump.threads if t.tid in period.trail) if period.dump else ()
+    )
     is_awaited = any(on and on.kind == "socket" for on in (activity.blocker, *awaited))
     if now.talked_at > before.talked_at:
         sent = max(sent, now.nbytes - before.nbytes)
     # A logger's upload comes in one burst, and a download goes on.
     is_bulk = received + sent >= WORKING_BYTES_PER_S * span
-    is_work = (is_bulk and spell.received) or (is_awaited and received + sent > 0)
-    spell.received = is_bulk
+    is_work = (is_bulk and period.received) or (is_awaited and received + sent > 0)
+    period.received = is_bulk
     if not is_work:
         return False
     activity.read_rate = max(activity.read_rate, received / span)

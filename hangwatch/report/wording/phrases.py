@@ -1,18 +1,20 @@
-"""Operations, blockers and amounts, as they appear in a verdict."""
+"""Ranks, operations, blockers and amounts, as they appear in a verdict."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
 
+from hangwatch.diagnosis.view import JobView
 from hangwatch.durations import format_duration
 from hangwatch.model.operation import ANY, SEQUENCED, Communicator, Operation
 from hangwatch.model.ranges import name_ranks
-from hangwatch.model.rank import RankState
-from hangwatch.model.stack import Blocker
+from hangwatch.model.rank import WORKING_CORES, RankState
+from hangwatch.model.stack import Blocker, Child, Frame, Thread, innermost_user_frame
 
 GPU_OR_NETWORK = (
     "To tell which, run with NCCL_ALLGATHERV_ENABLE=0 and --nccl-trace, or look for the GPU's "
     "errors (Xid) in each host's dmesg."
 )
-NO_CPU = 0.005  # in cores; it would read as 0%
+_MOST_SHOWN = 3
 _PHASES = {
     "startup": "at start-up",
     "data": "while loading data",
@@ -41,8 +43,43 @@ def verb(ranks: Collection[int], one: str, many: str) -> str:
     return f"{name_ranks(ranks)} {one if len(ranks) == 1 else many}"
 
 
-def them(ranks: Collection[int]) -> str:
-    return "it" if len(ranks) == 1 else "them"
+def them(things: Collection[object]) -> str:
+    return "it" if len(things) == 1 else "them"
+
+
+def first_few(clauses: Iterable[str]) -> str:
+    shown = list(islice(clauses, _MOST_SHOWN + 1))
+    if len(shown) > _MOST_SHOWN:
+        shown[-1] = "and so on"
+    return "; ".join(shown)
+
+
+def hosts(names: Sequence[str]) -> str:
+    text = ", ".join(names[:_MOST_SHOWN])
+    if len(names) > _MOST_SHOWN:
+        text += f" and {len(names) - _MOST_SHOWN:,} more"
+    return text
+
+
+def gpus(state: RankState) -> str:
+    return " or ".join(gpu.label for gpu in state.gpus) or "the GPU"
+
+
+def thread(thread: Thread, state: RankState) -> str:
+    name = thread.name.removeprefix("thread ")
+    if thread.pid == state.pid:
+        return f"thread {name}"
+    if not thread.frames:
+        return f"child process {thread.pid} ({thread.name})"
+    if thread.is_main:
+        return f"child process {thread.pid}"
+    return f"child process {thread.pid}'s thread {name}"
+
+
+def ending(child: Child) -> str:
+    if child.signal:
+        return f"was killed by {child.signal}"
+    return f"exited with status {child.status}"
 
 
 def in_phase(phase: str | None, module: str = "") -> str:
@@ -67,6 +104,10 @@ def operation(op: Operation, state: RankState, with_peer: bool = True) -> str:
         text += "" if op.tag == ANY else f" with tag {op.tag}"
     comm = state.communicator(op.comm)
     return f"{text} on {comm.name}" if comm and comm.name and op.kind != "finalize" else text
+
+
+def awaited_call(view: JobView, rank: int) -> str:
+    return operation(view.waits[rank].operation, view.ranks[rank])
 
 
 def as_collective(seq: int, comm: Communicator) -> str:
@@ -94,16 +135,21 @@ def payload(op: Operation) -> str:
     return ", ".join(part for part in (amount, op.dtype) if part)
 
 
+def pipe(on: Blocker) -> str:
+    if on.target and not on.target.startswith("pipe:"):
+        return f"the pipe {on.target}"
+    return "a pipe"
+
+
 def blocker(on: Blocker | None) -> str:
     if on is None:
         return "waiting"
     who = f"pid {on.holder.pid} ({on.holder.name})" if on.holder else ""
-    named_pipe = f"the pipe {on.target}" if on.target and on.target[:5] != "pipe:" else "a pipe"
     return {
         "running": "running",
         "lock": "waiting for a lock, queue, event or thread",
         "file-lock": f"waiting for a lock on {on.target or 'a file'}" + (who and f" held by {who}"),
-        "pipe": f"waiting on {named_pipe}" + (who and f" whose other end is in {who}"),
+        "pipe": f"waiting on {pipe(on)}" + (who and f" whose other end is in {who}"),
         "child": f"waiting for its child process {who}".rstrip(),
         "terminal": f"waiting on the terminal or pipe at {on.target}",
         "socket": f"waiting on a socket ({on.target})" if on.target else "waiting on a socket",
@@ -126,13 +172,39 @@ def work(state: RankState) -> str:
         return state.life
     if activity is None:
         return "making progress"
-    is_running = activity.blocker.kind == "running"
-    if activity.idle_for >= 1 and not is_running:
+    if activity.polls and activity.cpu < WORKING_CORES and not activity.moves_data:
+        return "sleeping and looking again"
+    if activity.idle_for >= 1 and not activity.is_running:
         return f"{blocker(activity.blocker)}, idle for {format_duration(activity.idle_for)}"
     if max(activity.read_rate, activity.write_rate) >= 1:
         if activity.write_rate >= activity.read_rate:
             return f"writing {size(activity.write_rate)}/s"
         return f"reading {size(activity.read_rate)}/s"
-    if activity.cpu < NO_CPU and not is_running:
-        return blocker(activity.blocker)
-    return f"computing ({activity.cpu:.0%} CPU)"
+    if activity.cpu >= WORKING_CORES:
+        return f"computing ({activity.cpu:.0%} CPU)"
+    if activity.is_running:
+        return f"barely running ({activity.cpu:.0%} CPU)"
+    return blocker(activity.blocker)
+
+
+def standing(view: JobView, state: RankState, alone: bool) -> tuple[str, Frame | None]:
+    """Says what a rank does, and where. Unless it is `alone`, this holds for others like it."""
+    end = state.exit
+    if state.rank in view.evidence.silent:
+        return "not heard from", None
+    if end and end.failure:
+        return f"raised {end.failure.type}", innermost_user_frame(end.failure.frames)
+    call = awaited = next((o for o in reversed(state.pending) if o.mode != "async"), None)
+    if wait := view.waits.get(state.rank):
+        call, awaited = wait.call, wait.operation
+    doing = f"in {operation(awaited, state, with_peer=alone)}" if awaited else ""
+    frame = (call and call.site) or view.line_of(state.rank)
+    if end and end.signal:
+        return f"ended by {end.signal} {doing}".rstrip(), frame
+    if state.life == "gone":
+        return f"ended {doing}".rstrip(), frame
+    if doing and state.life != "stopped":
+        return doing, frame
+    if alone or state.activity is None or state.activity.polls:
+        return work(state), frame
+    return blocker(state.activity.blocker), frame

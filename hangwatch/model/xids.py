@@ -80,11 +80,6 @@ def remedy(fault: GpuFault) -> Remedy:
     return "drain" if fault.kind == "lost" else "restart"
 
 
-def describe(fault: GpuFault) -> str:
-    """Returns what the GPU did, as in `reported Xid 31 (an illegal memory access)`."""
-    if fault.kind == "xid":
-        meaning = _XIDS[remedy(fault)].get(fault.number)
-        return f"reported Xid {fault.number}" + (f" ({meaning})" if meaning else "")
-    if fault.kind == "ecc":
-        return f"had {fault.number:,} uncorrected ECC error{'s' * (fault.number != 1)}"
-    return "has fallen off the bus, or needs a reset" if fault.kind == "lost" else "had a fault"
+def meaning(fault: GpuFault) -> str:
+    """Returns what the catalog calls an Xid, if it lists it."""
+    return _XIDS[remedy(fault)].get(fault.number, "")

@@ -1,17 +1,20 @@
 """What a rank holds in MPI while others wait: a matched message, or a lock on a window."""
 
 from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 from hangwatch.model.operation import ANY, Channel, Communicator, Operation
-from hangwatch.model.ranges import name_ranks, parse_ranges
+from hangwatch.model.ranges import parse_ranges
 from hangwatch.model.rank import RankState
 from hangwatch.probe.flightlog.layout import EXCLUSIVE_LOCK, SHARED_LOCK, TAG_CLASSES
 
 _LOCK_CALLS = ("Win.Lock", "Win.Unlock", "Win.Flush")
-_EPOCH_ADVICE = {
-    "Win.Start": "rank {} has to call Post first: let every rank call Post before Start.",
-    "Win.Wait": "rank {} has to call Complete first: let every rank call Complete before Wait.",
-}
+
+
+class Hold(NamedTuple):
+    what: Literal["message", "lock", "epoch"]
+    waiter: int
+    holders: frozenset[int]
 
 
 def is_receiving_matched(operation: Operation) -> bool:
@@ -69,19 +72,13 @@ def unsure_members(ranks: Mapping[int, RankState], comm: Communicator) -> frozen
     return frozenset(rank for rank in members if rank not in ranks or not ranks[rank].complete)
 
 
-def advice(ranks: Mapping[int, RankState], calls: Mapping[int, Operation]) -> str | None:
-    """Returns the fix for a cycle of these calls, if it runs through a hold or an epoch."""
-    for rank, call in sorted(calls.items()):
+def hold_among(ranks: Mapping[int, RankState], calls: Mapping[int, Operation]) -> Hold | None:
+    """Returns the hold through which a cycle of these calls runs, if there is one."""
+    for rank, call in calls.items():
         if call.kind == "send" and call.peer in calls and may_hold(ranks[call.peer], rank, call):
-            return (
-                f"rank {call.peer} has matched a message with Mprobe and not received it, so "
-                f"{call.name} cannot return: call Recv on each message before the next wait."
-            )
+            return Hold("message", rank, frozenset({call.peer}))
         if is_locking(call) and (holders := lock_holders(ranks, call)):
-            return (
-                f"the lock that rank {rank} wants is held by {name_ranks(holders)}: unlock before "
-                "any call that waits, and take several locks in one order."
-            )
-        if call.name in _EPOCH_ADVICE:
-            return _EPOCH_ADVICE[call.name].format(call.peer)
+            return Hold("lock", rank, holders)
+        if call.name in ("Win.Start", "Win.Wait"):
+            return Hold("epoch", rank, frozenset({call.peer}))
     return None

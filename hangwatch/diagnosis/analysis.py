@@ -1,0 +1,31 @@
+"""One question about one job: its evidence, its wait graph, and how long to be patient."""
+
+from functools import cached_property
+
+from hangwatch.diagnosis.graph.edges import Node
+from hangwatch.diagnosis.graph.wait_graph import WaitGraph
+from hangwatch.diagnosis.liveness.patience import Patience
+from hangwatch.diagnosis.view import JobView
+from hangwatch.model.evidence import Evidence
+
+
+class WaitAnalysis(JobView):
+    def __init__(self, evidence: Evidence, is_stall: bool = False) -> None:
+        super().__init__(evidence)
+        self.is_stall = is_stall  # asks whom the job waits for, and not whether it will go on
+        self.patience = Patience(self, is_stall)
+        self.graph = WaitGraph(self)
+
+    @cached_property
+    def deadlocked(self) -> set[Node]:
+        """The nodes that are proven never to move again."""
+        return self.graph.deadlocked(self._is_helpless)
+
+    def _is_helpless(self, rank: int) -> bool:
+        """Tells whether nothing but what its edges lead to could make a rank go on."""
+        state, wait = self.ranks.get(rank), self.waits.get(rank)
+        if state is None or state.has_left or not self.stood_still(state):
+            return False
+        if wait:
+            return wait.blocking and state.complete and not state.free_threads
+        return state.probed and self.patience.is_stuck_for_good(state)

@@ -1,0 +1,69 @@
+"""Chooses, among the threads that might end a wait, the one that best explains a stall."""
+
+from collections.abc import Iterable
+
+from hangwatch.diagnosis import stacks
+from hangwatch.diagnosis.graph.edges import Certainty, Edge, ThreadNode, edge_to
+from hangwatch.diagnosis.view import JobView
+from hangwatch.model.stack import Thread
+
+_HARD_BLOCKERS = ("pipe", "file", "flush", "file-lock", "child", "terminal", "signal")
+# How well a thread's own state explains a stall.
+AT_REST, PAUSED, LOCKED, BLOCKED, BUSY, STOPPED = range(6)
+
+
+class Candidates:
+    """The threads of a rank and its descendants, as one of them that waits sees the others."""
+
+    def __init__(self, view: JobView, waiter: ThreadNode) -> None:
+        self._waiter, self._dump = waiter, view.dumps[waiter.rank]
+        self.thread = self._dump.threads[waiter.index]
+        state = view.ranks[waiter.rank]
+        self._is_busy = state.life != "stopped" and not view.is_idle(state)
+        self._ticking = state.activity.ticking if state.activity else ()
+
+    def is_stopped(self, thread: Thread) -> bool:
+        return bool(stacks.stopped_by(thread, self._dump))
+
+    def workers(self) -> list[Thread]:
+        """Returns those of its own process and below that could be at work for the user."""
+        return [
+            other
+            for other in self._dump.threads[1:]
+            if other is not self.thread and stacks.is_below(other.pid, self.thread.pid, self._dump)
+            if stacks.works_for_user(other) or (other.is_main and self.is_stopped(other))
+        ]
+
+    def suspicion(self, thread: Thread) -> int:
+        on = thread.blocker
+        if self.is_stopped(thread):
+            return STOPPED
+        if on and on.kind == "running":
+            return BUSY if self._is_busy else PAUSED
+        if stacks.in_queue(thread) and not stacks.is_fetching(thread):
+            return AT_REST  # it waits for work, or for room
+        if on and on.kind in _HARD_BLOCKERS:
+            return BLOCKED
+        if on and on.kind == "lock" and not on.timed:
+            return LOCKED
+        return PAUSED
+
+    def best(self, threads: list[Thread], certainty: Certainty, least: int = PAUSED) -> list[Edge]:
+        """Returns an edge to the most suspect of these, if it is suspect enough."""
+        # A logger is not what it waits for, unless it has asked for some thread's end.
+        steady = [other for other in threads if other.tid not in self._ticking]
+        if not steady and stacks.awaits_result(self.thread):
+            steady = threads
+        suspects = [other for other in steady if self.suspicion(other) >= least]
+        if (
+            self._waiter.index
+        ):  # or two workers that both wait would be taken to wait for each other
+            suspects = [other for other in suspects if not stacks.awaits_worker(other)] or suspects
+        return self.any_of(suspects, certainty)[:1]
+
+    def any_of(self, threads: Iterable[Thread], certainty: Certainty) -> list[Edge]:
+        """Returns an edge to each of these, the most suspect first."""
+        places = {id(thread): index for index, thread in enumerate(self._dump.threads)}
+        ordered = sorted(threads, key=self.suspicion, reverse=True)
+        nodes = (ThreadNode(self._waiter.rank, places[id(thread)]) for thread in ordered)
+        return [edge_to(node, certainty, is_optional=len(ordered) > 1) for node in nodes]

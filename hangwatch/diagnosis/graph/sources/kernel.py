@@ -1,0 +1,68 @@
+"""File locks, pipes and children: the kernel knows the process at the other end."""
+
+from hangwatch.diagnosis import stacks
+from hangwatch.diagnosis.graph.edges import (
+    Certainty,
+    Edge,
+    LockNode,
+    Node,
+    Part,
+    ProcessNode,
+    ThreadNode,
+    edge_to,
+)
+from hangwatch.diagnosis.graph.source import Source, blocker_of, thread_of
+from hangwatch.model.stack import Blocker, Thread
+
+
+class KernelWaits(Source):
+    def of_thread(self, node: ThreadNode) -> list[Edge]:
+        on, thread = blocker_of(self.view, node), thread_of(self.view, node)
+        if on is None or on.holder is None:
+            return []
+        if on.kind == "file-lock":
+            return [edge_to(LockNode(node.rank, on), Certainty.EXACT)]
+        own_pid = (thread or self.view.ranks[node.rank]).pid
+        if on.holder.pid == own_pid:
+            return []
+        holder = self._holder(node.rank, on)
+        if on.kind == "child":
+            return [edge_to(holder, Certainty.EXACT)]
+        if thread and self._is_one_of_many(thread, on, holder):
+            return []
+        return [edge_to(holder, Certainty.LIKELY)]
+
+    def of_part(self, node: Part) -> list[Edge]:
+        if not isinstance(node, LockNode):
+            return []
+        return [edge_to(self._holder(node.rank, node.blocker), Certainty.EXACT)]
+
+    def _is_one_of_many(self, thread: Thread, on: Blocker, holder: Node) -> bool:
+        """Tells whether a pipe is that of a pool or a queue, whose other end every worker has."""
+        if isinstance(holder, int) or not stacks.awaits_worker(thread):
+            return False
+        if isinstance(holder, ThreadNode):
+            theirs = thread_of(self.view, holder)
+            if theirs and not theirs.frames:  # another program, which is no worker
+                return False
+        return bool(on.co_holders) or stacks.in_queue(thread)
+
+    def _holder(self, rank: int, on: Blocker) -> Node:
+        assert on.holder is not None
+        host, dump = self.view.ranks[rank].host, self.view.dumps.get(rank)
+        found = (self.view.by_process.get((host, pid)) for pid in (on.holder.pid, *on.co_holders))
+        ranks = {other for other in found if other not in (None, rank)}
+        if len(ranks) == 1 and (other := ranks.pop()) is not None and self._must_act(other, rank):
+            return other
+        for index, thread in enumerate(dump.threads if dump else ()):
+            if thread.pid == on.holder.pid and thread.is_main:
+                return ThreadNode(rank, index)
+        return ProcessNode(rank, on.holder)
+
+    def _must_act(self, holder: int, waiter: int) -> bool:
+        """Tells whether the wait is for a rank as a whole, and not for a thread beside its call."""
+        state = self.view.ranks[holder]
+        if holder not in self.view.waits or not state.free_threads:
+            return True
+        activities = state.activity, self.view.ranks[waiter].activity
+        return any(activity and not activity.may_wake for activity in activities)

@@ -1,0 +1,105 @@
+"""Futures, threads, events, queues and locks wait for the thread that should complete them."""
+
+from hangwatch.diagnosis import stacks
+from hangwatch.diagnosis.graph.candidates import BLOCKED, Candidates
+from hangwatch.diagnosis.graph.edges import Certainty, Edge, EndedNode, ThreadNode, edge_to
+from hangwatch.diagnosis.graph.source import Source, thread_of
+from hangwatch.diagnosis.stdlib_waits import stdlib_wait
+from hangwatch.model.rank import RankState
+from hangwatch.model.stack import Dump, Thread
+
+_BETWEEN_PROCESSES = tuple(
+    f"/multiprocessing/{name}.py" for name in ("queues", "connection", "synchronize")
+)
+
+
+class StdlibWaits(Source):
+    def of_thread(self, node: ThreadNode) -> list[Edge]:
+        thread = thread_of(self.view, node)
+        if thread is None or stacks.is_running(thread):
+            return []
+        state, dump = self.view.ranks[node.rank], self.view.dumps[node.rank]
+        candidates = Candidates(self.view, node)
+        if edges := _to_completers(candidates, dump):
+            return edges
+        guesses = _guess(candidates)
+        ended = _ended(state, dump, thread)
+        # A live thread is the better guess, unless the agent found that none has what is awaited.
+        has_no_rival = not guesses or thread.completers is not None
+        if ended and (not guesses or (has_no_rival and ended.what in ("thread", "task"))):
+            is_sure = ended.what == "worker"
+            return [edge_to(ended, Certainty.LIKELY if is_sure else Certainty.GUESS)]
+        return guesses
+
+
+def _to_completers(candidates: Candidates, dump: Dump) -> list[Edge]:
+    completers = candidates.thread.completers or ()
+    threads = {(thread.pid, thread.tid): thread for thread in dump.threads if completers}
+    found = [threads[key] for each in completers if (key := (each.pid, each.tid)) in threads]
+    if len(found) == len(completers) and all(each.exact for each in completers):
+        return candidates.any_of(found, Certainty.EXACT)
+    return candidates.any_of(found, Certainty.FIRM)
+
+
+def _guess(candidates: Candidates) -> list[Edge]:
+    thread = candidates.thread
+    on = thread.blocker
+    if stacks.in_loader(thread):
+        return []
+    if stacks.awaits_worker(thread) or (on and on.kind == "child"):
+        workers = candidates.workers()
+        if stacks.in_thread_queue(thread):  # no process can fill it
+            workers = [other for other in workers if other.pid == thread.pid]
+        return candidates.best(workers, Certainty.GUESS)
+    if on and on.kind == "lock" and thread.completers is None:
+        # Any thread could have the lock, so only one that is stuck in its own right is believed.
+        workers = [other for other in candidates.workers() if other.pid == thread.pid]
+        return candidates.best(workers, Certainty.GUESS, least=BLOCKED)
+    return []
+
+
+def _ended(state: RankState, dump: Dump, waiter: Thread) -> EndedNode | None:
+    """Returns the rank's worker, thread or task that has ended, if the wait may be for it."""
+    if waiter.pid != state.pid or state.life == "stopped":
+        return None
+    if lost := _lost_process(state, dump, waiter):
+        return lost
+    wait, on = stdlib_wait(waiter), waiter.blocker
+    # The death of a thread would have ended a wait for its end.
+    is_open = on and on.kind in ("lock", "sleep") and not (wait and wait.name == "Thread.join")
+    if state.thread_failure and (is_open or (wait and wait.awaits == "producer")):
+        return EndedNode(state.rank, "thread")
+    if state.failed_task and wait and wait.name in ("Queue.get", "Event.wait"):
+        frames = (f for thread in dump.threads if thread is not waiter for f in thread.frames)
+        if not any(f.function == "run" and f.file.endswith("/futures/thread.py") for f in frames):
+            return EndedNode(state.rank, "task")  # and no other is running that might end it
+    return None
+
+
+def _lost_process(state: RankState, dump: Dump, waiter: Thread) -> EndedNode | None:
+    wait = stdlib_wait(waiter)
+    if wait is None:
+        return None
+    files = [frame.file for frame in stacks.library_frames(waiter)]
+    in_pool = any(file.endswith("/multiprocessing/pool.py") for file in files)
+    if state.lost_worker and in_pool and _pool_is_idle(dump):
+        return EndedNode(state.rank, "worker", state.lost_worker.pid)
+    if not any(file.endswith(_BETWEEN_PROCESSES) for file in files):
+        return None
+    if state.dropped_item and wait.awaits == "producer":
+        return EndedNode(state.rank, "feeder")
+    for child in dump.children:  # one that has not been joined yet, so the program does not know
+        if (child.signal or child.status) and dump.parents.get(child.pid) == state.pid:
+            return EndedNode(state.rank, "child", child.pid)
+    return None
+
+
+def _pool_is_idle(dump: Dump) -> bool:
+    """Tells whether there are workers of a pool, and each asks for its next task."""
+    asking = []
+    for thread in dump.threads:
+        frames = stacks.own_frames(thread)
+        for at, frame in enumerate(frames):
+            if frame.function == "worker" and frame.file.endswith("/multiprocessing/pool.py"):
+                asking.append(at > 0 and frames[at - 1].function == "get")
+    return bool(asking) and all(asking)

@@ -1,0 +1,158 @@
+"""The words for each link in a chain of waits."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from hangwatch.diagnosis import stacks
+from hangwatch.diagnosis.analysis import WaitAnalysis
+from hangwatch.diagnosis.finding import Finding
+from hangwatch.diagnosis.graph.chain import Step
+from hangwatch.diagnosis.graph.edges import (
+    OUTSIDE,
+    EndedNode,
+    GpuNode,
+    LinkNode,
+    LockNode,
+    ProcessNode,
+    ThreadNode,
+    rank_of,
+)
+from hangwatch.diagnosis.graph.source import blocker_of, thread_of
+from hangwatch.diagnosis.stdlib_waits import stdlib_wait
+from hangwatch.model.ranges import format_ranges, name_ranks
+from hangwatch.model.stack import Blocker, Frame, Thread, innermost_user_frame
+from hangwatch.model.verdict import ChainLink
+from hangwatch.report.wording import phrases
+from hangwatch.report.wording.stuck import child_of, failure_of
+
+_AWAITED = {
+    "running": "",
+    "lock": "a lock",
+    "file-lock": "a file lock",
+    "pipe": "a pipe",
+    "child": "a child process",
+    "terminal": "a terminal",
+    "socket": "a socket",
+    "sleep": "a sleep",
+    "signal": "a signal",
+}
+
+
+def links_of(finding: Finding) -> tuple[ChainLink, ...]:
+    return tuple(
+        replace(_link(finding, step), is_guess=step.is_guess) for step in finding.chain.steps
+    )
+
+
+def _link(finding: Finding, step: Step) -> ChainLink:
+    analysis, node, rank = finding.analysis, step.node, rank_of(step.node)
+    if rank == OUTSIDE:
+        return ChainLink("process", "another MPI world", "not seen by hangwatch")
+    state, ranks = analysis.ranks.get(rank), format_ranges(step.ranks)
+    if state is None:
+        return ChainLink("ranks", name_ranks(step.ranks), "not seen by hangwatch", ranks=ranks)
+    link = ChainLink("ranks", name_ranks(step.ranks), ranks=ranks, host=state.host)
+    match node:
+        case ThreadNode():
+            return _of_thread(analysis, node, link)
+        case EndedNode():
+            return _of_ended(analysis, node, link)
+        case LockNode(blocker=on):
+            return replace(link, kind="lock", name=f"the lock on {on.target or 'a file'}")
+        case ProcessNode(process=process):
+            name = f"pid {process.pid} ({process.name})"
+            return replace(link, kind="process", name=name, role=process.name, pid=process.pid)
+        case GpuNode():
+            name = f"{phrases.gpus(state)} of rank {rank}"
+            return replace(link, kind="gpu", name=name, doing="has not begun that operation")
+        case LinkNode(sender=sender):
+            name = f"the link from rank {sender} to rank {rank}"
+            return replace(link, kind="link", name=name, doing="has not delivered what was sent")
+    return _of_ranks(finding, step, link)
+
+
+def _of_ranks(finding: Finding, step: Step, link: ChainLink) -> ChainLink:
+    analysis, rank = finding.analysis, rank_of(step.node)
+    if rank not in step.ranks:
+        rank = min(step.ranks)
+    state, wait = analysis.ranks[rank], analysis.waits.get(rank)
+    link = replace(link, role=_role(analysis, rank, state.pid), pid=state.pid)
+    if len(step.ranks) > 1:
+        link = replace(link, host=None, pid=None)
+    if rank in analysis.evidence.silent or state.life in ("gone", "stopped") or state.has_failed:
+        doing, frame = phrases.standing(analysis, state, alone=True)
+        blame = finding.culprits.get(rank)
+        return replace(link, doing=doing, frame=(blame and blame.frame) or frame)
+    if wait is None:
+        return _with_stack(analysis, ThreadNode(rank), link)
+    firsts = set(map(analysis.classes.first_of.get, step.ranks, step.ranks))
+    calls = {phrases.awaited_call(analysis, first) for first in firsts}
+    call = calls.pop() if len(calls) == 1 else wait.operation.name
+    frame = wait.call.site or _place(analysis.stack_of(rank))
+    return replace(link, doing=f"in {call}", waits=call, frame=frame)
+
+
+def _of_thread(analysis: WaitAnalysis, node: ThreadNode, link: ChainLink) -> ChainLink:
+    state, thread = analysis.ranks[node.rank], thread_of(analysis, node)
+    assert thread is not None
+    link = replace(link, kind="thread", name=phrases.thread(thread, state), pid=thread.pid)
+    if thread.pid != state.pid and thread.is_main:
+        link = replace(link, kind="process")
+    return _with_stack(analysis, node, replace(link, role=_role(analysis, node.rank, thread.pid)))
+
+
+def _with_stack(analysis: WaitAnalysis, node: ThreadNode, link: ChainLink) -> ChainLink:
+    state, thread = analysis.ranks[node.rank], thread_of(analysis, node)
+    on = blocker_of(analysis, node)
+    if thread:
+        link = replace(link, frame=_place(stacks.own_frames(thread)) or stacks.native_frame(thread))
+        if stopped_by := stacks.stopped_by(thread, analysis.dumps[node.rank]):
+            return replace(link, doing=f"stopped by {stopped_by}")
+    if node.rank in analysis.graph.pollers and not node.index:
+        return replace(link, doing="polling", waits="a polling loop")
+    if on is None or on.kind == "running":
+        return replace(link, doing=phrases.work(state) if not node.index else "running")
+    if thread and (wait := stdlib_wait(thread)):
+        return replace(link, doing=f"waiting in {wait.name}", waits=wait.name)
+    return replace(link, doing=phrases.blocker(replace(on, holder=None)), waits=_awaited(on))
+
+
+def _awaited(on: Blocker) -> str:
+    if on.target and not on.target.startswith("pipe:"):
+        return on.target
+    return _AWAITED.get(on.kind, "the kernel")
+
+
+def _of_ended(analysis: WaitAnalysis, node: EndedNode, link: ChainLink) -> ChainLink:
+    state = analysis.ranks[node.rank]
+    failure = failure_of(state, node)
+    if failure is None:
+        doing = phrases.ending(child_of(analysis, node))
+        name = f"child process {node.pid}"
+        return replace(link, kind="process", name=name, doing=doing, pid=node.pid)
+    role, frame = _role(analysis, node.rank, state.pid), _place(failure.frames)
+    link = replace(link, role=role, pid=state.pid, frame=frame)
+    if node.what == "task":
+        return replace(link, kind="task", name="an executor's task", doing=f"raised {failure.text}")
+    how = "dropped an item on" if node.what == "feeder" else "died of"
+    name = f"thread {failure.thread}"
+    return replace(link, kind="thread", name=name, doing=f"{how} {failure.text}")
+
+
+def _place(frames: Sequence[Frame]) -> Frame | None:
+    theirs = (frame for frame in frames if stacks.PROBE not in frame.file)
+    return innermost_user_frame(frames) or next(theirs, None)
+
+
+def _role(analysis: WaitAnalysis, rank: int, pid: int) -> str:
+    """Returns the name of the script, or else of the program, that a process runs."""
+    dump = analysis.dumps.get(rank)
+    threads: list[Thread] = [t for t in (dump.threads if dump else ()) if t.pid == pid]
+    frames = [frame for thread in threads[:1] for frame in reversed(thread.frames)]
+    if threads and not frames:
+        return threads[0].name
+    sites = [call.site for call in analysis.ranks[rank].pending if call.site]
+    scripts = (f for f in (*frames, *sites) if f.is_users and not f.file.startswith("<"))
+    script = next(scripts, next((f for f in frames if f.function == "<module>"), None))
+    return script.file.rpartition("/")[2] if script else ""
