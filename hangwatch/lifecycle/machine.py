@@ -14,6 +14,7 @@ from hangwatch.diagnosis.deaths import gave_up
 from hangwatch.diagnosis.view import JobView
 from hangwatch.lifecycle.stall import OpenStall
 from hangwatch.lifecycle.standstill import Standstill
+from hangwatch.lifecycle.witnesses import Outline, choose_witnesses, have_stood_still
 from hangwatch.model.base import Value
 from hangwatch.model.cadence import SLOWEST_BEAT_S, STEADY_LOOK_S
 from hangwatch.model.evidence import Evidence
@@ -46,9 +47,11 @@ class Event(NamedTuple):
 
 class Action(NamedTuple):
     kind: Literal[
-        "confirm",  # take a second round with stacks, as hurried as this evidence, with its status
+        # Take a second round with stacks, as hurried as this evidence and with its status. If it
+        # names witnesses, ask only their hosts.
+        "confirm",
         "fallback",  # add to the evidence the stacks that only a signal can get
-        "native",  # add native stacks to the bundle
+        "native",  # add to the bundle the stacks of the hosts not yet asked, and native stacks
         "recheck",  # take fresh heartbeats and all Python stacks, before a kill
         "stall",  # tell of the stall at the place `text`, which began `seconds` ago
         "recur",  # count another stall at the place `text`
@@ -69,6 +72,7 @@ class Action(NamedTuple):
 class State(Value, frozen=True):
     kill_after: float | None = None  # the user's
     phase: Literal["moving", "stalled", "confirming", "hung", "crashed", "ending"] = "moving"
+    expected: Outline | None = None  # by the last round that was put to witnesses
     hang: Standstill | None = None  # stays if the job ends in it
     reported_at: float = 0.0
     awaits_native: bool = False  # a kill would lose the stacks that are being taken
@@ -134,6 +138,8 @@ def _advance(state: State, event: Event, now: float) -> Step:
             return _look(state, evidence, now)
         case "confirming", "look":  # the answer was lost
             return _back_off(state, evidence.timeouts, now)
+        case "confirming", "answer" if evidence.witnesses:
+            return _witnesses_answer(state, evidence, now)
         case "confirming", "answer":
             return (_last_answer if evidence.hurried else _answer)(state, evidence, now)
         case "confirming", "fallback" if event.verdict:
@@ -183,18 +189,40 @@ def _look(state: State, evidence: Evidence, now: float) -> Step:
         state = replace(state, phase="moving", stall=None, pauses=pauses)
     if now < state.not_before:
         return state, []
-    if (
-        _is_too_old_for_silence(evidence)
-        or suspect(evidence)
-        or (state.stall is None and suspect_stall(evidence))
-    ):
+    if _is_too_old_for_silence(evidence):
         return _confirm(state, evidence)
-    return replace(state, back_off=0.0), []
+    finding = suspect(evidence)
+    if finding is None and state.stall is None:
+        finding = suspect_stall(evidence)
+    if finding is None:
+        return replace(state, back_off=0.0), []
+    if witnesses := choose_witnesses(finding, evidence):
+        state = replace(state, expected=Outline.of_finding(finding))
+        evidence = replace(evidence, witnesses=witnesses)
+    return _confirm(state, evidence)
+
+
+def _witnesses_answer(state: State, evidence: Evidence, now: float) -> Step:
+    """Gives the verdict that was expected. Anything else needs a round of all hosts."""
+    verdict = None
+    if have_stood_still(evidence):
+        verdict = diagnose(evidence)
+        if verdict is None and state.stall is None:
+            verdict = diagnose_stall(evidence)
+    if verdict is None or Outline.of_verdict(verdict) != state.expected:
+        return _confirm(state, replace(evidence, witnesses=()))
+    if verdict.kind == "stall":
+        return _open_stall(state, evidence, verdict, now)
+    return _found(state, evidence, verdict, now)
 
 
 def _begin_stall(state: State, evidence: Evidence, now: float) -> Step:
     if state.stall or not (verdict := diagnose_stall(evidence)):
         return _back_off(state, evidence.timeouts, now)
+    return _open_stall(state, evidence, verdict, now)
+
+
+def _open_stall(state: State, evidence: Evidence, verdict: Verdict, now: float) -> Step:
     stall = OpenStall.of(verdict, evidence, now)
     state = replace(state, phase="stalled", stall=stall)
     if stall.place in state.pauses:
