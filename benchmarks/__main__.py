@@ -22,6 +22,7 @@ QUICK = (
     "nccl",
     "coordinator",
     "growth",
+    "diagnosis",
     "ranks64",
     "simulated",
     "page",

@@ -2,11 +2,12 @@
 
 import asyncio
 import gc
+import re
 import resource
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 from pathlib import Path
 
@@ -32,6 +33,7 @@ _SETTLING_S = 8
 _DIALLING_AT_ONCE = 64
 _SLICES = 10  # of the hosts, which look at their ranks in turn
 _PATIENCE_S = 600
+_VERDICT = re.compile("^hangwatch: (HANG|SLOWDOWN)", re.MULTILINE)
 _CAUSES = {
     "mismatch": "collective-mismatch",
     "idle": "rank-blocked",
@@ -41,12 +43,25 @@ _CAUSES = {
 
 
 @dataclass(frozen=True)
+class Cost:
+    seconds: float
+    cpu_seconds: float  # the coordinator's
+    hosts_cpu_seconds: float  # that simulating the hosts took
+
+    def since(self, start: "Cost") -> "Cost":
+        return Cost(
+            self.seconds - start.seconds,
+            self.cpu_seconds - start.cpu_seconds,
+            self.hosts_cpu_seconds - start.hosts_cpu_seconds,
+        )
+
+
+@dataclass(frozen=True)
 class Outcome:
     streams: int
     healthy_cores: float
-    seconds: float  # from the fault to the bundle
-    cpu_seconds: float  # the coordinator's, in that time
-    hosts_cpu_seconds: float  # that simulating the hosts took, in that time
+    to_verdict: Cost  # from the fault
+    to_bundle: Cost  # from the fault to the bundle that has every rank
     memory: int
     bundle: Path
     is_right: bool
@@ -97,6 +112,15 @@ async def _look(hosts: list[FleetHost]) -> None:
         await asyncio.sleep(due - time.monotonic())
 
 
+async def _foresee_stall(hosts: list[FleetHost], deadline: float) -> None:
+    for at, host in enumerate(hosts):
+        if time.monotonic() >= deadline:
+            return
+        host.foresee_stall()
+        if at % 64 == 63:
+            await asyncio.sleep(0.01)
+
+
 def hang_a_fleet(jobs: Jobs, ranks: int, fault: str, healthy_seconds: float) -> Outcome:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -127,14 +151,20 @@ async def _play(fleet: FleetJob, job: Job, folder: RunFolder, healthy_seconds: f
     port = int(plan.address.rpartition(":")[2])
     streams = sum(c.laddr[1] == port and bool(c.raddr) for c in coordinator.net_connections())
 
-    began, at_first = time.monotonic(), cpu_seconds(coordinator)
-    await asyncio.sleep(healthy_seconds)
-    fleet.failed_at, at_fault = time.monotonic(), cpu_seconds(coordinator)
-    own = time.process_time()
-    await _until(job.bundles, job)
-    seconds, at_bundle = time.monotonic() - fleet.failed_at, cpu_seconds(coordinator)
-    own = time.process_time() - own
-    await asyncio.sleep(max(_SETTLING_S, (at_bundle - at_fault) / 2))  # for the native stacks
+    def so_far() -> Cost:
+        return Cost(time.monotonic(), cpu_seconds(coordinator), time.process_time())
+
+    began = so_far()
+    fleet.failed_at = began.seconds + healthy_seconds
+    await _foresee_stall(hosts, fleet.failed_at)
+    await asyncio.sleep(fleet.failed_at - time.monotonic())
+    fault = replace(so_far(), seconds=fleet.failed_at)
+    healthy = fault.since(began)
+    await _until(lambda: _VERDICT.search(job.stderr), job)
+    to_verdict = so_far().since(fault)
+    await _until(lambda: _is_whole(job.stderr, fleet), job)
+    to_bundle = so_far().since(fault)
+    await asyncio.sleep(max(_SETTLING_S, to_bundle.cpu_seconds))  # for the native stacks
     memory = peak_memory(coordinator.pid)
     job.clean_up()
     for task in tasks:
@@ -144,15 +174,19 @@ async def _play(fleet: FleetJob, job: Job, folder: RunFolder, healthy_seconds: f
     bundle = read_bundle(job.bundles()[0])
     return Outcome(
         streams=streams - 1,  # this host's own agent has one too
-        healthy_cores=(at_fault - at_first) / (fleet.failed_at - began),
-        seconds=seconds,
-        cpu_seconds=at_bundle - at_fault,
-        hosts_cpu_seconds=own,
+        healthy_cores=healthy.cpu_seconds / healthy.seconds,
+        to_verdict=to_verdict,
+        to_bundle=to_bundle,
         memory=memory,
         bundle=job.bundles()[0],
         is_right=is_right(fleet, bundle.incident.verdict),
         stacks=sum(bool(dump.threads) for dump in bundle.evidence.dumps.values()),
     )
+
+
+def _is_whole(stderr: str, fleet: FleetJob) -> bool:
+    """Tells whether the coordinator has said that the bundle on disk has every rank's stacks."""
+    return f"tacks of {fleet.reachable:,}/{fleet.size:,} ranks" in stderr
 
 
 def is_right(fleet: FleetJob, verdict: Verdict | None) -> bool:

@@ -7,6 +7,7 @@ from random import random
 
 from benchmarks.fleet_ranks import RANKS_PER_HOST, FleetJob, FleetRank
 from hangwatch.agent.heartbeat_timer import LOOK_S, HeartbeatTimer
+from hangwatch.model.cadence import PULSE_S
 from hangwatch.model.profile import Profile
 from hangwatch.model.rank import RankState
 from hangwatch.model.run import Host
@@ -31,6 +32,8 @@ class FleetHost:
         self._encoder: Encoder | None = None
         self._write: Callable[[pb.Heartbeat], None] = lambda _: None
         self._has_told = False
+        self._stalled: list[RankState] = []  # as they are when it tells of the stall
+        self._spoke_at = self._rests_until = now
         self._passing_at = now + random() * _PROFILE_EVERY_S
         self._asked_at, self._asked = inf, list[int]()
         self._profiled = 0
@@ -47,11 +50,12 @@ class FleetHost:
     def obey(self, command: pb.Command, now: float) -> None:
         if self._is_lost(now):
             return
+        self._rests_until = 0.0
         if command.HasField("welcome"):
             self._timer.interval = command.welcome.seconds_between_heartbeats
             if self._encoder is None:
                 self._encoder = Encoder()
-                self._send(self.envelope(), [each.state(now, False) for each in self._ranks], now)
+                self._send(self.envelope(), self._states(now), now)
         elif command.HasField("profile"):
             self._asked_at, self._asked = now + command.profile.seconds, [*command.profile.ranks]
         elif command.HasField("collect"):
@@ -63,34 +67,57 @@ class FleetHost:
         heartbeat.host_details = codec.encode(Host(self.name, facts=_FACTS))
         if request.stacks != pb.Collect.NONE:
             heartbeat.dumps = self._dumps
-        states = [each.state(now, True) for each in self._ranks]
-        if request.only_news and self._encoder and not self._encoder.has_news(states):
+        if request.only_news and not self._has_news(now):
             self._send(heartbeat, None, now)
         else:
-            self._send(heartbeat, states, now)
+            self._send(heartbeat, self._states(now, asked=True), now)
+
+    def _has_news(self, now: float) -> bool:
+        states = self._stalled  # which stay where they are, unless the culprit is only slow
+        if not self._has_told or self._job.fault == "straggler":
+            states = self._states(now)
+        return self._encoder is None or self._encoder.has_news(states)
+
+    def _states(self, now: float, asked: bool = False) -> list[RankState]:
+        return [each.state(now, asked) for each in self._ranks]
+
+    def foresee_stall(self) -> None:
+        """Makes up its ranks' stall ahead of time. Real hosts read theirs all at once."""
+        if not self._stalled:
+            self._stalled = self._states(self._job.failed_at + _TIMEOUTS.still.seconds)
 
     def spread(self, now: float) -> None:
         """Takes its own place between two heartbeats, as hosts do that have run for long."""
         self._beat_at, interval = now - random() * self._timer.interval, self._timer.interval
         self._timer = HeartbeatTimer(_TIMEOUTS, self._beat_at)
         self._timer.interval = interval
+        self._spoke_at = self._rests_until = self._beat_at
 
     def look(self, now: float) -> None:
         """Call this every LOOK_S. It makes up its ranks only when the timer could find news."""
+        has_stalled = not self._has_told and now >= self._job.failed_at + _TIMEOUTS.still.seconds
+        if now < self._rests_until and not has_stalled:
+            return
         if self._encoder is None or self._is_lost(now):
             return
         is_due = now - self._beat_at >= self._timer.interval - LOOK_S / 2
-        has_stalled = not self._has_told and now >= self._job.failed_at + _TIMEOUTS.still.seconds
         if is_due or has_stalled or self._has_culprit or now >= self._asked_at:
             self._has_told |= has_stalled
             self._beat_at = now if is_due else self._beat_at
-            states = [each.state(now, False) for each in self._ranks]
+            if has_stalled:
+                self.foresee_stall()
+                states = self._stalled
+            else:
+                states = self._states(now)
             for at, profile in self._profiles(now).items():
                 states[at].profile = profile
             if self._timer.is_due(states, now):
                 self._send(self.envelope(), states, now)
         if self._timer.is_pulse_due(now):
             self._send(self.envelope(), None, now)
+        if not self._has_culprit:
+            beat = self._beat_at + self._timer.interval - LOOK_S / 2
+            self._rests_until = min(beat, self._spoke_at + PULSE_S, self._asked_at)
 
     def _profiles(self, now: float) -> dict[int, Profile]:
         if is_asked := now >= self._asked_at:
@@ -105,6 +132,7 @@ class FleetHost:
 
     def _send(self, heartbeat: pb.Heartbeat, states: list[RankState] | None, now: float) -> None:
         self._timer.send(partial(self._pack, heartbeat), states, now)
+        self._spoke_at = now
 
     def _pack(self, heartbeat: pb.Heartbeat, states: Sequence[RankState] | None) -> bool:
         if self._encoder is None:

@@ -24,8 +24,8 @@ def _costs(ranks: int) -> dict[str, float]:
         if not outcome.is_right or outcome.stacks != ranks:
             raise RuntimeError(f"the bundle of {ranks:,} ranks is wrong, or lacks stacks")
         return {
-            "fault to bundle (s)": outcome.seconds,
-            "the coordinator's CPU in that time (s)": outcome.cpu_seconds,
+            "fault to bundle (s)": outcome.to_bundle.seconds,
+            "the coordinator's CPU in that time (s)": outcome.to_bundle.cpu_seconds,
             "its peak memory (MB)": outcome.memory / MB,
             "bundle (MB)": outcome.bundle.stat().st_size / MB,
             **{f"CPU of a {f} report (s)": _report_seconds(outcome.bundle, f) for f in FORMATS},

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from benchmarks.coordinator import figures
+from benchmarks.coordinator import Targets, figures
 from benchmarks.figures import Figure, Options
 
 
 def measure(options: Options) -> Iterator[Figure]:
-    yield from figures(131_072, "idle", options.share(40), 1, 2000, 30)
+    targets = Targets(cores=1, megabytes=2000, verdict_s=20, bundle_s=40)
+    yield from figures(131_072, "idle", options.share(40), targets)
