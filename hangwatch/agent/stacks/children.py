@@ -2,7 +2,7 @@
 
 import os
 
-from hangwatch.agent.system import mappings, proc, syscalls
+from hangwatch.agent.system import cgroups, mappings, proc, syscalls
 from hangwatch.model.signals import signal_name
 from hangwatch.model.stack import Child
 
@@ -23,6 +23,7 @@ def child(pid: int) -> Child | None:
     if status.state == "Z" and status.threads == 1:
         return ended(pid, os.waitstatus_to_exitcode(status.exit_code))
     found = Child(pid, bool(status.flags & _FORKED_WITHOUT_EXEC), status.threads)
+    found.stopped_by = proc.stopped_by(pid, status.state) or cgroups.frozen_by(pid, status.state)
     call = syscalls.current(pid, pid)
     is_endless = call.name == "futex" and call.args and not (call.restarted or call.args[3])
     if found.forked and is_endless and call.is_private_futex:

@@ -1,5 +1,6 @@
 """What a thread is blocked on: which file, pipe, socket or child."""
 
+import re
 import socket
 import struct
 
@@ -14,6 +15,8 @@ _READS = {"read", "pread", "readv", "recvfrom", "recvmsg", "accept", "connect"}
 _WRITES = {"write", "pwrite", "writev", "sendto", "sendmsg", "sendfile"}
 _FLUSHES = {"fsync", "fdatasync", "close", "msync", "sync", "syncfs", "rename", "renameat"}
 _PATH_ARGUMENT = {"open": 0, "stat": 0, "openat": 1, "fstatat": 1}
+_POLLS = ("poll", "ppoll", "select")
+_ON_DISK = re.compile(r"/(?!proc/|sys/|dev/(?!shm/))")
 _MOST_DESCRIPTORS = 1024
 
 
@@ -32,8 +35,10 @@ def blocker_of(pid: int, tid: int) -> Blocker:
     if name in ("wait4", "waitid"):
         return _child(pid, call)
     if name in ("flock", "fcntl"):
-        path = proc.link(f"/proc/{pid}/fd/{args[0]}") if args else ""
-        return Blocker("file-lock", path, holders.of_lock(pid, args[0]) if args else None)
+        if not args:
+            return Blocker("file-lock")
+        lock = Blocker("file-lock", proc.link(f"/proc/{pid}/fd/{args[0]}"))
+        return holders.held_by(lock, pid, holders.of_lock(pid, args[0]))
     if name in _FLUSHES:
         return Blocker("flush", proc.link(f"/proc/{pid}/fd/{args[0]}"))
     if name in _READS | _WRITES:
@@ -42,7 +47,7 @@ def blocker_of(pid: int, tid: int) -> Blocker:
         raw = proc.memory(pid, args[_PATH_ARGUMENT[name]], 512).partition(b"\0")[0]
         is_fifo = "partner" in call.kernel_function or "fifo" in call.kernel_function
         return Blocker("pipe" if is_fifo else "file", raw.decode(errors="replace"))
-    if name in ("poll", "ppoll", "select") and args:
+    if name in _POLLS and args:
         return _any_descriptor(pid, call)
     if name == "epoll":  # an event loop, which may as well be waiting for a timer
         return Blocker("socket")
@@ -60,18 +65,28 @@ def _child(pid: int, call: Syscall) -> Blocker:
 def _descriptor(pid: int, call: Syscall, descriptor: int, writing: bool) -> Blocker:
     path = f"/proc/{pid}/fd/{descriptor}"
     target = proc.link(path)
+
+    def with_other_end(blocker: Blocker) -> Blocker:
+        return holders.held_by(blocker, pid, holders.of_pipe(pid, target, writing))
+
     if target.startswith(("/dev/pts/", "/dev/tty")) or (descriptor == 0 and not writing):
         names = {0: "standard input (stdin)", 1: "standard output (stdout)", 2: "stderr"}
-        holder = holders.of_pipe(pid, target, writing) if target.startswith("pipe:") else None
-        return Blocker("terminal", names.get(descriptor, target), holder)
+        stream = Blocker("terminal", names.get(descriptor, target))
+        if target.startswith("pipe:"):
+            return with_other_end(stream)
+        return stream
     if target.startswith("socket:"):
-        peer = _peer(pid, target[8:-1])
+        if peer := _peer(pid, target[8:-1]):
+            return Blocker("socket", peer)
         # multiprocessing's two-way pipes are pairs of Unix sockets.
-        return Blocker("pipe") if not peer and proc.descendants(pid) else Blocker("socket", peer)
-    # stat would hang on a dead file server, so the kernel function is asked first.
-    is_pipe = target.startswith("pipe:") or "pipe" in call.kernel_function
-    if is_pipe:
-        return Blocker("pipe", target, holders.of_pipe(pid, target, writing))
+        if proc.descendants(pid):
+            return with_other_end(Blocker("pipe"))
+        return with_other_end(Blocker("socket"))
+    # stat would hang on a dead file server, so a named pipe is known by how it is waited for.
+    # An ordinary file never keeps a poll waiting.
+    is_polled = call.name in _POLLS and call.state == "S" and bool(_ON_DISK.match(target))
+    if target.startswith("pipe:") or "pipe" in call.kernel_function or is_polled:
+        return with_other_end(Blocker("pipe", target))
     return Blocker("flush" if writing else "file", redact_text(target))
 
 
@@ -101,7 +116,11 @@ def _any_descriptor(pid: int, call: Syscall) -> Blocker:
     found = [_descriptor(pid, call, descriptor, writing) for descriptor, writing in waits[:8]]
     # Any one of them can end the wait, so the one that is given longest stands for all.
     sockets = [blocker for blocker in found if blocker.kind == "socket"]
-    return replace(next(iter(sockets or found), Blocker("unknown")), timed=_has_timeout(call))
+    chosen = replace((sockets or found)[0], timed=_has_timeout(call))
+    if chosen.holder is None:
+        return chosen
+    ends = [other for blocker in (chosen, *found) for other in holders.named_in(blocker)]
+    return holders.held_by(chosen, pid, ends)
 
 
 def _has_timeout(call: Syscall) -> bool:

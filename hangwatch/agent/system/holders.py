@@ -1,37 +1,92 @@
 """Who has the lock that a thread wants, or the other end of its pipe."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from cachetools.func import ttl_cache
+from msgspec.structs import replace
 
-from hangwatch.agent.system import proc
-from hangwatch.model.stack import Process
+from hangwatch.agent.system import proc, sockets
+from hangwatch.model.stack import Blocker, Process
 
 _REMEMBER_S = 4  # finding a pipe's other end reads every descriptor on the host
+_socket_pairs = ttl_cache(maxsize=1, ttl=1)(sockets.unix_pairs)
 
 
-def _process(pid: int) -> Process | None:
-    found = proc.stat(pid)
-    return Process(pid, found.name) if found else None
+class _Lock(NamedTuple):
+    number: str
+    taker: int
+    inode: str
+    extent: tuple[str, ...]  # its kind, file and range
 
 
-def of_lock(pid: int, descriptor: int) -> Process | None:
-    """Returns None for a lock that is held from another host, or from outside our PID namespace."""
+def held_by(blocker: Blocker, waiter: int, pids: Iterable[int]) -> Blocker:
+    """Returns the blocker with the first living process as its holder, and the rest beside it."""
+    living = [Process(pid, found.name) for pid in dict.fromkeys(pids) if (found := proc.stat(pid))]
+    if not living:
+        return blocker
+    others = tuple(process.pid for process in living[1:] if process.pid != waiter)
+    return replace(blocker, holder=living[0], co_holders=others)
+
+
+def named_in(blocker: Blocker) -> list[int]:
+    if blocker.holder is None:
+        return []
+    return [blocker.holder.pid, *blocker.co_holders]
+
+
+def of_lock(pid: int, descriptor: int) -> list[int]:
+    """Returns none for a lock that is held from another host, or from outside our PID namespace.
+
+    /proc/locks names the process that took a lock. But the lock belongs to the open file, which a
+    child inherits and the taker may have closed since. Only fdinfo says who has it now.
+    """
+    places = set(openers(proc.link(f"/proc/{pid}/fd/{descriptor}")))
+    lock = _lock_in_the_way(pid, descriptor)
+    taker = 0
+    if lock:
+        taker = lock.taker
+        # The list of openers may be older than a fork, and another mount has another path.
+        for other in (taker, *proc.descendants(taker)):
+            files = proc.descriptors(other).items()
+            places.update((other, number) for number, target in files if target.startswith("/"))
+    found = set()
+    for other, number in places:
+        lines = proc.read(f"/proc/{other}/fdinfo/{number}").splitlines()
+        held = [_lock(line.split()[1:]) for line in lines if line.startswith("lock:")]
+        if any(lock is None or each.extent == lock.extent for each in held):
+            found.add(other)
+    if proc.stat(taker) and not any(proc.descriptors(taker).values()):  # it is another user's
+        found.add(taker)
+    return sorted(found, key=lambda other: (other != taker, other == pid, other))
+
+
+def _lock(words: list[str]) -> _Lock:
+    """Parses the words of "3: FLOCK ADVISORY WRITE 4411 08:01:1234 0 EOF"."""
+    return _Lock(words[0], int(words[4]), words[5].rpartition(":")[2], (words[1], *words[5:]))
+
+
+def _lock_in_the_way(pid: int, descriptor: int) -> _Lock | None:
     inode = proc.fields(f"/proc/{pid}/fdinfo/{descriptor}").get("ino")
-    # "3: FLOCK ADVISORY WRITE 4411 08:01:1234 0 EOF", and below it "3: -> FLOCK ..." for a waiter.
-    locks = [line.split() for line in proc.read("/proc/locks").splitlines()]
-    wanted = {words[0] for words in locks if words[1] == "->" and words[5] == str(pid)}
-    for words in locks:
-        if words[1] != "->" and (words[0] in wanted if wanted else words[5].endswith(f":{inode}")):
-            return _process(int(words[4]))
-    return None
+    # A waiter is listed below the lock, with the same number, as "3: -> FLOCK ...".
+    lines = [line.split() for line in proc.read("/proc/locks").splitlines()]
+    wanted = {words[0] for words in lines if words[1] == "->" and words[5] == str(pid)}
+    locks = [_lock(words) for words in lines if words[1] != "->"]
+    awaited = [lock for lock in locks if lock.number in wanted]
+    on_file = [lock for lock in awaited or locks if lock.inode == inode]
+    return next(iter(on_file or awaited), None)
 
 
-def of_pipe(pid: int, target: str, writing: bool) -> Process | None:
+def of_pipe(pid: int, target: str, writing: bool) -> list[int]:
+    """Returns those who have the other end of a pipe or of a pair of Unix sockets."""
+    if target.startswith("socket:"):
+        peer = _socket_pairs().get(int(target[8:-1]))
+        ends = [other for other, _ in openers(f"socket:[{peer}]")]
+    else:
+        ends = list(of_pipe_end(target, writing))
     # Forked children hold both ends of many pipes, so the process itself is the last resort.
-    ends = sorted(of_pipe_end(target, writing), key=lambda other: (other == pid, -other))
-    return next(filter(None, map(_process, ends)), None)
+    return sorted(ends, key=lambda other: (other == pid, -other))
 
 
 def of_pipe_end(target: str, writing: bool) -> Iterator[int]:

@@ -12,6 +12,7 @@ _HEADER, _ATTRIBUTE = struct.Struct("IHHII"), struct.Struct("HH")
 _CONNECTED = 1 << 1 | 1 << 8  # ESTABLISHED and CLOSE_WAIT
 _LISTENING = 1 << 10
 _INET_INFO = _UNIX_PEER = 2  # attributes
+_UNIX_SHOW_NAME, _UNIX_NAME = 1, 0
 _UNIX_SHOW_PEER = 4
 # Of tcp_info: bytes_acked, bytes_received, data_segs_in and data_segs_out.
 _COUNTS = struct.Struct("120xQQ16xII")
@@ -65,6 +66,17 @@ def unix_peers() -> dict[int, int]:
         for message in _dump(request)
         if (peer := _attribute(message, 16, _UNIX_PEER))
     }
+
+
+def unix_pairs() -> dict[int, int]:
+    """Returns the same for sockets that were made as a pair, which have no name at either end."""
+    shown = _UNIX_SHOW_NAME | _UNIX_SHOW_PEER
+    nameless = {
+        struct.unpack_from("I", message, 4)[0]: struct.unpack("I", peer)[0]
+        for message in _dump(struct.pack("BxxxIII8x", socket.AF_UNIX, _CONNECTED, 0, shown))
+        if (peer := _attribute(message, 16, _UNIX_PEER)) and not _attribute(message, 16, _UNIX_NAME)
+    }
+    return {inode: peer for inode, peer in nameless.items() if peer in nameless}
 
 
 def _dump(request: bytes) -> Iterator[bytes]:

@@ -8,7 +8,7 @@ from hangwatch.model.stack import Blocker
 def wakers_of(pid: int, tid: int, blocker: Blocker, launchers: set[int]) -> set[int] | None:
     """Returns None if there may be one that cannot be seen from here."""
     if blocker.kind == "file-lock":
-        return {blocker.holder.pid} if blocker.holder else None
+        return set(holders.named_in(blocker)) or None
     if blocker.kind == "child" and blocker.holder:
         return {blocker.holder.pid}
     call = syscalls.current(pid, tid)
