@@ -49,6 +49,21 @@ def pose(pid: int, deadline: float) -> tuple[tuple[Frame, ...], int, bool]:
     return frames, hash(integers), bool(main.get("owns_gil"))
 
 
+def variables(pid: int, deadline: float) -> list[tuple[Thread, int, list[dict[str, int]]]]:
+    """Returns each thread, Python's id of it, and the addresses of each frame's variables.
+
+    No value leaves this function.
+    """
+    entries = _read(pid, deadline, ["--nonblocking", "--locals"])
+    _add_kernel_ids(pid, entries)
+    found = []
+    for entry in entries:
+        frames = (frame.get("locals") or () for frame in entry["frames"])
+        addresses = [{each["name"]: each["addr"] for each in frame} for frame in frames]
+        found.append((_thread(pid, entry, False), entry.get("thread_id", 0), addresses))
+    return found
+
+
 def _read(pid: int, deadline: float, options: list[str]) -> list[dict[str, Any]]:
     program = find_tool("py-spy")
     if program is None:

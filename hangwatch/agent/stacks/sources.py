@@ -60,6 +60,12 @@ class Sources:
                 self._deadline.run(read)
         return self._skips.get(key)
 
+    def text(self, file: str) -> bytes:
+        """Returns a file's source, not redacted. This can block, so it needs a `Deadline`."""
+        if file.startswith("<") or not file:
+            return b""
+        return b"\n".join(self._lines(os.path.normpath(os.path.join(self._folder, file))))
+
     def _read(self, frames: list[Frame]) -> None:
         files: dict[str, list[bytes]] = {}
         for given in frames:

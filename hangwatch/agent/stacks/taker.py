@@ -7,15 +7,19 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from hangwatch import signalling
-from hangwatch.agent.stacks import children, debuggers, depth, pyspy
+from hangwatch.agent.stacks import children, debuggers, depth, pyspy, waits
+from hangwatch.agent.stacks.completers import with_completers
 from hangwatch.agent.stacks.sources import Sources
 from hangwatch.agent.stacks.tools import NoStack
 from hangwatch.agent.system import proc
 from hangwatch.agent.system.blockers import blocker_of
 from hangwatch.agent.system.refusal import other_tracer
+from hangwatch.deadline import Deadline
 from hangwatch.model.stack import Dump, Frame, StackSource, Thread
 
 _MOST_DESCENDANTS = 64
+_SEARCH_S = 3.0
+_WIND_UP_S = 0.2
 
 Fallback = Callable[[int, float], list[Thread]]
 
@@ -24,6 +28,7 @@ class StackTaker:
     def __init__(self, pid: int, sources: Sources, main_tid: Callable[[], int] = int) -> None:
         self._pid, self._sources, self._main_tid = pid, sources, main_tid
         self._tracing = threading.Lock()  # a process can have one tracer at a time
+        self._search = Deadline(_SEARCH_S)
         self.last: Dump | None = None
         self.last_at = self.disturbed_at = 0.0
 
@@ -67,6 +72,18 @@ class StackTaker:
         if source != "none":
             self.last, self.last_at = dump, time.monotonic()
         return dump
+
+    def with_completers(self, dump: Dump, deadline: float) -> Dump:
+        """Returns the dump with the threads that can end each wait. The rank is not touched."""
+        if dump.source != "py-spy" or not any(map(waits.may_wait, dump.threads)):
+            return dump
+        # Reading memory can block as reading a file can, and the stacks must not be late for that.
+        self._search.seconds = min(_SEARCH_S, deadline - time.monotonic())
+        due = time.monotonic() + self._search.seconds - _WIND_UP_S
+        try:
+            return self._search.run(lambda: with_completers(dump, self._sources.text, due))
+        except (TimeoutError, RecursionError):
+            return dump
 
     def _completed(self, thread: Thread) -> Thread:
         secrets = self._sources.secrets

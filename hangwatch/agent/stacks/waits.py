@@ -1,0 +1,109 @@
+"""Tells what a thread waits for, in the terms of Python's own library."""
+
+import ast
+import re
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from hangwatch.agent.stacks.outlook import Outlook
+from hangwatch.agent.stacks.variables import Call, Interpreter, LiveThread, own_frames
+from hangwatch.model.stack import Frame, Thread
+
+Kind = Literal[
+    "futures", "executor", "pool", "thread", "threads", "process",
+    "signal", "lock", "item", "room", "tasks",
+]  # fmt: skip
+
+_LIBRARY = re.compile(
+    r"/python3[^/]*/(threading|queue|selectors|concurrent/futures/\w+|multiprocessing/\w+)\.py$"
+)
+_QUEUE: dict[str, Kind] = {"get": "item", "put": "room", "join": "tasks"}
+_LOCK: dict[str, Kind] = {"acquire": "lock", "__enter__": "lock", "wait": "signal"}
+# By module and function. The outermost says what the caller asked for, and the rest say how.
+_KINDS: dict[str, dict[str, Kind]] = {
+    "threading": {**_LOCK, "join": "thread", "_shutdown": "threads"},
+    "queue": _QUEUE,
+    "concurrent/futures/_base": dict.fromkeys(
+        ("result", "exception", "wait", "as_completed"), "futures"
+    ),
+    "concurrent/futures/process": dict.fromkeys(
+        ("wait_result_broken_or_wakeup", "_queue_management_worker"), "executor"
+    ),
+    "multiprocessing/pool": dict.fromkeys(("wait", "next", "join"), "pool"),
+    "multiprocessing/process": {"join": "process"},
+    "multiprocessing/queues": _QUEUE,
+    "multiprocessing/synchronize": _LOCK,
+}
+# A lock and a SimpleQueue are written in C, so only the source shows a wait for one.
+_IN_C = re.compile(r"^with\b|\.(acquire|get)\(")
+_LOCKS = ("lock", "RLock", "SemLock")
+
+
+class Wait(NamedTuple):
+    kind: Kind
+    on: list[int]  # the objects
+    call: Call
+
+
+def library_wait(frames: Sequence[Frame]) -> tuple[int, Kind] | None:
+    """Returns which of the innermost frames is a call that waits, and for what."""
+    found = None
+    for at, frame in enumerate(frames):
+        module = _LIBRARY.search(frame.file)
+        if module is None:
+            break
+        kind = _KINDS.get(module[1], {}).get(frame.function)
+        if kind and not (found and kind == "threads"):  # at exit, executors join their own first
+            found = at, kind
+    return found
+
+
+def may_wait(thread: Thread) -> bool:
+    """Tells from the stack alone whether `wait_of` could find anything."""
+    if library_wait(own_frames(thread.frames)):
+        return True
+    if not thread.frames or thread.blocker is None or thread.blocker.kind != "lock":
+        return False
+    return bool(_IN_C.search(thread.frames[0].source))
+
+
+def wait_in_library(interpreter: Interpreter, thread: LiveThread) -> Wait | None:
+    found = library_wait([call.frame for call in thread.calls])
+    if found is None:
+        return None
+    call, kind = thread.calls[found[0]], found[1]
+    if several := call.variables.get("not_done") or call.variables.get("pending"):
+        return Wait(kind, interpreter.objects.items(several), call)
+    return Wait(kind, [call.variables.get("self", 0)], call)
+
+
+def wait_in_c(interpreter: Interpreter, thread: LiveThread, outlook: Outlook) -> Wait | None:
+    """`outlook` is that of its innermost frame."""
+    objects, call = interpreter.objects, thread.calls[0]
+    scope = interpreter.scope(thread, call)
+    locks = list(outlook.entering)
+    queues = []
+    for each in outlook.current:
+        match each.func:
+            case ast.Attribute(value, "acquire"):
+                locks.append(value)
+            case ast.Attribute(value, "get"):
+                queues += scope.meanings(value)
+    # Of `with a, b:` it may have the first already, so only the last is surely not its own.
+    for node in reversed(locks):
+        found = scope.meanings(node)
+        if found := [obj for obj in found if objects.is_a(innermost(interpreter, obj), *_LOCKS)]:
+            return Wait("lock", found, call)
+    if queues := [obj for obj in queues if objects.is_a(obj, "SimpleQueue")]:
+        return Wait("item", queues, call)
+    return None
+
+
+def innermost(interpreter: Interpreter, obj: int) -> int:
+    """Returns the lock inside a condition or any of multiprocessing's objects, or else the object.
+
+    Two processes have copies of such an object, and only that lock's memory in common.
+    """
+    for name in ("_rlock", "_cond", "_lock", "_semlock"):
+        obj = interpreter.objects.attribute(obj, name) or obj
+    return obj
