@@ -53,7 +53,9 @@ def explain(finding: Finding) -> Finding | None:
     is_in_loop = Call.of(parting.call) in map(Call.of, analysis.ranks[parting.skippers[0]].recent)
     before = sorted(finding.culprits)
     has_finished = finding.cause == "rank-exited"
-    blamed = _blamed(parting, ran_out=has_finished and is_in_loop and before == parting.skippers)
+    blamed = _blamed(
+        parting, ran_out=has_finished and is_in_loop and before == sorted(parting.skippers)
+    )
     if not parting.is_certain or (has_finished and blamed == before):
         return finding.because(Parted(parting, is_in_loop))
     # The hang is as sure as it was, but that two lines are different calls is an inference.
@@ -139,9 +141,7 @@ def _among(analysis: JobView, key: int, members: frozenset[int]) -> Parting | No
     calls = {
         rank: records[first][seq] for first in sided & records.keys() for rank in classes[first]
     }
-    return Parting(
-        calls, sorted(callers), sorted(skippers), is_seen, unheard=len(members) - len(calls)
-    )
+    return Parting(calls, callers, skippers, is_seen, unheard=len(members) - len(calls))
 
 
 def _record(state: RankState, key: int) -> dict[int, Operation]:
@@ -187,7 +187,7 @@ def _is_in_step(one: Calls, other: Calls) -> bool:
 def _blamed(parting: Parting, ran_out: bool) -> list[int]:
     """Returns the minority. In a tie it is both sides, unless one cut a loop short and finished."""
     if len(parting.callers) != len(parting.skippers):
-        return min(parting.callers, parting.skippers, key=len)
+        return sorted(min(parting.callers, parting.skippers, key=len))
     if ran_out:
-        return parting.skippers
+        return sorted(parting.skippers)
     return sorted(parting.callers + parting.skippers)
