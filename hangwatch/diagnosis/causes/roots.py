@@ -3,7 +3,7 @@
 from hangwatch.diagnosis import stacks
 from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.diagnosis.causes import cycle, exited, missing, stuck, transport
-from hangwatch.diagnosis.finding import Finding, judged
+from hangwatch.diagnosis.finding import Finding
 from hangwatch.diagnosis.graph.edges import OUTSIDE
 from hangwatch.diagnosis.liveness.lateness import late_ranks
 from hangwatch.diagnosis.view import has_just_ended
@@ -13,7 +13,7 @@ from hangwatch.model.rank import RankState
 def judge(analysis: WaitAnalysis) -> Finding | None:
     graph, waits = analysis.graph, analysis.waits
     # A poller may be waiting for something else, so its own clock still counts.
-    own = (graph.roots - waits.keys()) | graph.deserters | graph.pollers
+    own = {rank for rank in graph.roots if rank not in waits} | graph.deserters | graph.pollers
     if not waits and own == analysis.living.keys() and analysis.evidence.silent:
         return None
     done = (rank for rank, wait in analysis.class_waits.items() if not wait.open_needs)
@@ -66,5 +66,5 @@ def _of_late_ranks(analysis: WaitAnalysis, late: list[RankState], left: set[int]
     if still := [state for state in awaited if state and not analysis.has_just_moved(state.rank)]:
         return stuck.explain(analysis, still)
     if left:
-        return exited.explain(analysis, left, judged(analysis, left))
+        return exited.explain(analysis, left, "possible")
     return stuck.explain(analysis, late)

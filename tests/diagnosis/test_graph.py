@@ -1,0 +1,248 @@
+"""Chains in which several kinds of wait meet, each beside the healthy job that looks like it."""
+
+import concurrent.futures
+import queue
+import threading
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hangwatch.diagnosis.graph import solve
+from hangwatch.diagnosis.graph.edges import Certainty, Edge
+from hangwatch.model.rank import Activity, Exit, Failure
+from hangwatch.model.stack import Blocker, Child, Completer, Dump, Frame, Process, Thread
+from hangwatch.verdicts import diagnose, diagnose_stall
+from tests.diagnosis.ranks import SPINNING, blame, call, evidence_of, idle, rank
+from tests.golden.wording import assert_carries, assert_golden, text_of
+
+RESULT = Frame("result", concurrent.futures._base.__file__, 1)
+GET = Frame("get", queue.__file__, 1)
+EVENT = (Frame("wait", threading.__file__, 1), Frame("wait", threading.__file__, 2))
+LOADER = Frame("_get_data", "/env/site-packages/torch/utils/data/dataloader.py", 1)
+
+
+def own(function):
+    return Frame(function, "/app/train.py", 1)
+
+
+def chain_of(verdict):
+    return [(link.kind, link.ranks, link.frame and link.frame.function) for link in verdict.chain]
+
+
+def blamed(verdict):
+    return verdict and (verdict.cause, [culprit.rank for culprit in verdict.culprits])
+
+
+def needing(number, size, holder, quiet=10, kind="file-lock", may_wake=False, **details):
+    on = Blocker(kind, f"/data/{holder}.lock", Process(100 + holder, "python"), **details)
+    activity = Activity(on, idle_for=quiet, frozen_for=quiet, may_wake=may_wake)
+    return rank(number, size, quiet, activity=activity)
+
+
+def reducing(number, size, quiet=10, **fields):
+    return rank(number, size, quiet, call("Allreduce"), **fields)
+
+
+def test_a_lock_that_is_kept_into_a_collective_is_a_proven_cycle_of_both_holders():
+    ranks = reducing(0, 4), reducing(1, 4), needing(2, 4, holder=0), reducing(3, 4)
+    verdict = diagnose(evidence_of(*ranks))
+    assert (*blamed(verdict), verdict.confidence) == ("wait-cycle", [0, 2], "proven")
+    kinds = [(link.kind, link.ranks) for link in verdict.chain]
+    assert kinds == [("ranks", "1,3"), ("ranks", "2"), ("lock", "2"), ("ranks", "0")]
+    assert_golden("waits", verdict)
+
+
+def test_a_thread_that_works_beside_the_holders_collective_may_yet_release_the_lock():
+    writing = Activity(SPINNING, write_rate=1e6, may_wake=True)
+    holder = reducing(0, 2, 200, free_threads=1, activity=writing)
+    ranks = holder, needing(1, 2, holder=0, quiet=200, may_wake=True)
+    assert blame(*ranks) is None
+    assert blamed(diagnose_stall(evidence_of(*ranks))) == ("rank-blocked", [1])
+
+
+def test_a_holder_that_is_at_work_is_in_no_cycle():
+    working = rank(0, 3, 200, activity=Activity(SPINNING, write_rate=1e6, may_wake=True))
+    ranks = working, needing(1, 3, holder=0, quiet=200, may_wake=True), reducing(2, 3, 200)
+    assert blame(*ranks) is None
+    assert blamed(diagnose_stall(evidence_of(*ranks))) == ("rank-working", [0])
+
+
+def test_two_locks_in_different_orders_are_a_cycle():
+    verdict = diagnose(evidence_of(needing(0, 3, 1), needing(1, 3, 0), reducing(2, 3)))
+    assert blamed(verdict) == ("wait-cycle", [0, 1])
+    assert_golden("waits", verdict)
+
+
+def test_a_lock_that_is_kept_into_finalize_is_a_cycle_unless_its_holder_has_raised():
+    def ending(failure):
+        end = Exit(20, orderly=True, failure=failure)
+        return rank(0, 2, 20, call("MPI_Finalize", "finalize", 0), life="exiting", exit=end)
+
+    assert blame(ending(None), needing(1, 2, 0, quiet=20)) == ("wait-cycle", [0, 1])
+    raised = ending(Failure("KeyError", "7"))
+    assert blame(raised, needing(1, 2, 0, quiet=20)) == ("rank-exited", [0])
+
+
+def test_a_cycle_through_a_pipe_that_anybody_may_open_is_a_stall_first():
+    def after(quiet):
+        return reducing(0, 2, quiet), needing(1, 2, 0, quiet, kind="pipe", may_wake=True)
+
+    assert blame(*after(20)) is None
+    stall = diagnose_stall(evidence_of(*after(20)))
+    assert blamed(stall) == blame(*after(301)) == ("wait-cycle", [0, 1])
+    assert_golden("waits", stall)
+
+
+def test_a_pipe_that_several_ranks_could_write_to_blames_none_of_them():
+    reader = needing(1, 3, 0, kind="pipe", co_holders=(102,))
+    assert blame(reducing(0, 3), reader, reducing(2, 3)) == ("rank-blocked", [1])
+
+
+def thread(tid, kind, *frames, completers=(), pid=101, exact=True):
+    if completers is not None:
+        completers = tuple(Completer(101, each, exact) for each in completers)
+    return Thread(pid, f"thread {tid}", frames, tid, Blocker(kind), completers=completers)
+
+
+def stall_in(*threads, children=(), **fields):
+    dump = Dump("py-spy", threads, {child.pid: 101 for child in children}, children=children)
+    state = rank(1, 2, 20, activity=idle(20, threads[0].blocker.kind, may_wake=True), **fields)
+    return diagnose_stall(evidence_of(reducing(0, 2, 20), state, dumps={1: dump}))
+
+
+def test_futures_lead_to_the_task_at_the_bottom_past_threads_that_look_worse():
+    verdict = stall_in(
+        thread(101, "lock", RESULT, own("save"), completers=[3]),
+        thread(2, "pipe", own("monitor")),
+        thread(3, "lock", RESULT, own("finish"), completers=[4]),
+        thread(4, "sleep", own("write")),
+    )
+    functions = [function for _, _, function in chain_of(verdict)]
+    assert functions == ["calls_Allreduce", "save", "finish", "write"]
+    assert not any(link.is_guess for link in verdict.chain)
+    assert verdict.culprits[0].frame.function == "write"
+
+
+def test_an_event_that_no_thread_has_leads_into_none():
+    verdict = stall_in(
+        thread(101, "lock", *EVENT, own("execute")), thread(2, "pipe", own("monitor"))
+    )
+    assert chain_of(verdict)[-1] == ("ranks", "1", "execute")
+
+
+def test_the_only_other_thread_is_worded_as_a_guess():
+    main = thread(101, "lock", GET, own("take"), completers=None)
+    verdict = stall_in(main, thread(2, "pipe", own("produce")))
+    assert (verdict.chain[-1].frame.function, verdict.chain[-1].is_guess) == ("produce", True)
+    assert_golden("waits", verdict)
+
+
+def test_threads_that_join_each_other_are_listed_once_and_are_their_ranks_affair():
+    verdict = stall_in(
+        thread(101, "lock", RESULT, own("save"), completers=[2]),
+        thread(2, "lock", RESULT, own("first"), completers=[3]),
+        thread(3, "lock", RESULT, own("second"), completers=[2]),
+    )
+    assert blamed(verdict) == ("rank-blocked", [1])
+    assert [function for _, _, function in chain_of(verdict)[1:]] == ["save", "first", "second"]
+
+
+@pytest.mark.parametrize(("producers", "last"), [([], "load"), ([2], "produce")])
+def test_a_dead_thread_ends_the_chain_unless_a_live_one_has_the_queue(producers, last):
+    verdict = stall_in(
+        thread(101, "lock", GET, own("take"), completers=producers, exact=False),
+        thread(2, "socket", own("produce")),
+        thread_failure=Failure("KeyError", "7", (own("load"),), "loader"),
+    )
+    assert chain_of(verdict)[-1] == ("thread", "1", last)
+    assert ("KeyError" in verdict.chain[-1].doing) == (last == "load")
+
+
+def test_a_stopped_worker_is_called_stopped_although_another_is_fetching():
+    fetch = Frame("fetch", "/env/site-packages/torch/utils/data/_utils/fetch.py", 1)
+    verdict = stall_in(
+        thread(101, "pipe", GET, LOADER, own("train")),
+        thread(7, "sleep", own("__getitem__"), fetch, pid=7),
+        thread(8, "pipe", GET, pid=8),
+        children=(Child(7), Child(8, stopped_by="a signal")),
+    )
+    assert (verdict.chain[-1].kind, verdict.chain[-1].pid) == ("process", 8)
+    assert_carries(verdict, "stopped", "kill -CONT 8")
+
+
+def polling(number, size, quiet=20, blocker=None):
+    on = blocker or Blocker("sleep", timed=True)
+    activity = Activity(on, 0.01, idle_for=quiet, frozen_for=quiet, may_wake=True, polls=True)
+    return rank(number, size, quiet, activity=activity)
+
+
+def with_lines(*ranks, functions):
+    threads = (Thread(100 + at, "", (own(name),), 100 + at) for at, name in enumerate(functions))
+    return evidence_of(*ranks, dumps={at: Dump("py-spy", (t,)) for at, t in enumerate(threads)})
+
+
+@pytest.mark.parametrize(
+    ("odd", "cause"),
+    [
+        (rank(0, 3, 20, activity=idle(20, "socket", may_wake=True)), "rank-blocked"),
+        (rank(0, 3, 20, activity=Activity(SPINNING, 1.0, may_wake=True)), "rank-spinning"),
+        (polling(0, 3), "rank-blocked"),
+        (reducing(0, 3, 20), "wait-cycle"),
+    ],
+    ids=["on a socket", "busy", "retrying", "in a collective"],
+)
+def test_ranks_that_poll_wait_for_the_one_that_differs(odd, cause):
+    pollers = polling(1, 3), polling(2, 3, blocker=SPINNING)  # which was caught between two naps
+    evidence = with_lines(odd, *pollers, functions=["prepare", "await_file", "await_file"])
+    verdict = diagnose_stall(evidence)
+    assert blamed(verdict) == (cause, [0])
+    assert "1% CPU" not in text_of(verdict)
+    assert diagnose(evidence) is None
+    assert_golden("waits", verdict)
+
+
+def test_pollers_make_no_hang_of_work_however_long():
+    writing = rank(0, 3, 9000, activity=Activity(SPINNING, write_rate=1e6, may_wake=True))
+    assert blame(writing, polling(1, 3, 9000), polling(2, 3, 9000)) is None
+
+
+def test_one_rank_that_retries_is_to_blame_while_the_others_wait_for_it():
+    ranks = polling(0, 3), reducing(1, 3, 20), reducing(2, 3, 20)
+    assert blamed(diagnose_stall(evidence_of(*ranks))) == ("rank-blocked", [0])
+
+
+def test_ranks_that_all_poll_alike_are_all_named():
+    evidence = with_lines(polling(0, 2), polling(1, 2), functions=["await_file"] * 2)
+    assert blamed(diagnose_stall(evidence)) == ("rank-blocked", [0, 1])
+
+
+def test_a_long_pipeline_is_a_short_chain():
+    stages = [
+        rank(r, 500, 20, call("Recv", "receive", 0, peer=r - 1, tag=0)) for r in range(1, 500)
+    ]
+    verdict = diagnose(evidence_of(rank(0, 500, 20, activity=idle(20)), *stages))
+    assert [link.ranks for link in verdict.chain] == ["1-499", "0"]
+
+
+NODES = st.integers(0, 5)
+EDGES = st.builds(Edge, st.frozensets(NODES), st.sampled_from(Certainty), st.booleans())
+
+
+@given(st.dictionaries(NODES, st.tuples(st.lists(EDGES, max_size=3), st.booleans())))
+def test_the_deadlocked_are_those_that_no_order_of_events_releases(waits):
+    edges = {
+        node: [edge._replace(is_optional=is_optional) for edge in own]
+        for node, (own, is_optional) in waits.items()
+    }
+    stuck = set(edges)
+
+    def holds(edge):
+        held = [target in stuck for target in edge.targets]
+        return edge.certainty == Certainty.EXACT and any(held) and (edge.every or all(held))
+
+    for _ in edges:
+        for node, own in edges.items():
+            if not any(map(holds, own)) or (own[0].is_optional and not all(map(holds, own))):
+                stuck.discard(node)
+    assert solve.deadlocked(edges, ()) == stuck
