@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from hangwatch.model.ranges import parse_ranges
 from hangwatch.model.stack import Frame
 from hangwatch.model.verdict import ChainLink, Verdict
@@ -37,15 +39,19 @@ def hops_of(verdict: Verdict | None, table: Sequence[Group]) -> list[Hop]:
             lead = f"which {lead}"
         hops.append(_hop(lead, chain[at], table))
     if verdict.is_cycle:
-        again = _reentry(verdict)
-        hops.append(Hop(f"which {_lead(chain[-1], [again])}", again, "this closes the cycle"))
+        hops.append(_closing(verdict))
     return hops
 
 
-def _reentry(verdict: Verdict) -> ChainLink:
-    blamed = {culprit.rank for culprit in verdict.culprits}
-    inside = (link for link in verdict.chain if parse_ranges(link.ranks) & blamed)
-    return next(inside, verdict.chain[0])
+def _closing(verdict: Verdict) -> Hop:
+    """Returns the way back to the first link with a culprit, where the chain entered the cycle."""
+    chain, blamed = verdict.chain, {culprit.rank for culprit in verdict.culprits}
+    again = ChainLink("ranks", "one of those above", is_guess=verdict.confidence != "proven")
+    for at, link in enumerate(chain):
+        if parse_ranges(link.ranks) & blamed:
+            again = replace(link, is_guess=any(later.is_guess for later in chain[at + 1 :]))
+            break
+    return Hop(f"which {_lead(chain[-1], [again])}", again, "this closes the cycle")
 
 
 def _adds_to(table: Sequence[Group], verdict: Verdict) -> bool:

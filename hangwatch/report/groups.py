@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from hangwatch.diagnosis.analysis import WaitAnalysis
-from hangwatch.model.ranges import parse_ranges
+from hangwatch.model.ranges import name_ranks, parse_ranges
 from hangwatch.model.run import Bundle
 from hangwatch.model.stack import Frame
 from hangwatch.model.verdict import Bystanders, Culprit, Verdict
@@ -21,6 +21,7 @@ class Group(NamedTuple):
     doing: str
     frame: Frame | None = None
     where: str = ""  # host and pid
+    awaited: str = ""  # the ranks that they wait for, by name
 
 
 def groups_of(bundle: Bundle) -> list[Group]:
@@ -43,7 +44,10 @@ def culprit_groups(verdict: Verdict) -> Iterator[Group]:
 
 def _bystander_groups(groups: Sequence[Bystanders]) -> Iterator[Group]:
     for group in groups[:_MOST_BYSTANDERS]:
-        yield Group(parse_ranges(group.ranks), False, group.doing, group.frame)
+        awaited = ""
+        if ranks := parse_ranges(group.waiting_for):
+            awaited = name_ranks(ranks)
+        yield Group(parse_ranges(group.ranks), False, group.doing, group.frame, awaited=awaited)
     if others := groups[_MOST_BYSTANDERS:]:
         yield Group({r for group in others for r in parse_ranges(group.ranks)}, False, "elsewhere")
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from hangwatch.model.ranges import format_ranges
 from hangwatch.model.run import Bundle
+from hangwatch.report.brief import MOST_CULPRITS, brief
 from hangwatch.report.document import Document, incident_document
 from hangwatch.report.groups import culprit_groups
 from hangwatch.report.text import headline, remarks, table
@@ -16,7 +17,6 @@ from hangwatch.terminal import printable
 _MOST_CHARACTERS = 3500
 _LONGEST_LINE = 700
 _MOST_ROWS = 6
-_MOST_CULPRITS = 64
 
 # Slack wants &lt;, which Mattermost shows as it is in a block of code. Mattermost looks for
 # <!channel> and <url|text> even there. So these give way to characters that only look like them.
@@ -55,10 +55,10 @@ def message_of(bundle: Bundle) -> Message:
         rows = table(culprit_groups(verdict))
         lines += rows[:_MOST_ROWS] + ["  ..."] * (len(rows) > _MOST_ROWS)
     lines += [f"{label}: {text}" for label, text in told]
-    few = replace(incident, verdict=replace(verdict, culprits=verdict.culprits[:_MOST_CULPRITS]))
+    few = replace(incident, verdict=brief(verdict))
     fields = incident_document(Bundle(bundle.run, few, replace(bundle.evidence, ranks={})))
     del fields["ranks"]
-    fields["culprit_ranks"] = format_ranges((c.rank for c in verdict.culprits), _MOST_CULPRITS)
+    fields["culprit_ranks"] = format_ranges((c.rank for c in verdict.culprits), MOST_CULPRITS)
     return Message(f"hangwatch: {what}", [_inert(line) for line in lines], fields)
 
 

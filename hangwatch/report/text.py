@@ -53,17 +53,23 @@ def table(groups: Iterable[Group]) -> list[str]:
     return [f"  {label:<{width}}  {text}" for label, text in rows]
 
 
-def _chain_lines(hops: Sequence[Hop]) -> Iterator[str]:
-    if hops:
-        yield "  Who waits for whom:"
-    for hop in hops:
-        details = [hop.doing]
-        if hop.frame:
-            details.append(hop.frame.place)
-        line = f"{hop.lead} {hop.link.name}".lstrip()
-        if any(details):
-            line += f": {', '.join(filter(None, details))}"
-        yield f"    {line}"
+def _chain_lines(hops: Sequence[Hop]) -> list[str]:
+    if not hops:
+        return []
+    lines = [_hop_line(hop) for hop in hops]
+    if not hops[0].doing and not hops[0].frame:
+        lines[:2] = [" ".join(lines[:2])]
+    return ["  Who waits for whom:", *(f"    {line}" for line in lines)]
+
+
+def _hop_line(hop: Hop) -> str:
+    details = [hop.doing]
+    if hop.frame:
+        details.append(hop.frame.place)
+    line = f"{hop.lead} {hop.link.name}".lstrip()
+    if any(details):
+        line += f": {', '.join(filter(None, details))}"
+    return line
 
 
 def remarks(bundle: Bundle) -> Iterator[tuple[str, str]]:
@@ -92,7 +98,7 @@ def _verdict_lines(bundle: Bundle) -> Iterator[str]:
     yield f"hangwatch: {headline(bundle.incident)}"
     yield ""
     groups = groups_of(bundle)
-    for block in (table(groups), [*_chain_lines(hops_of(bundle.incident.verdict, groups))]):
+    for block in (table(groups), _chain_lines(hops_of(bundle.incident.verdict, groups))):
         if block:
             yield from (*block, "")
     yield from (f"  {label}: {text}" for label, text in remarks(bundle))

@@ -8,6 +8,7 @@ from hangwatch.model.verdict import ChainLink
 from hangwatch.report.chain import hops_of
 from hangwatch.report.formats import FORMATS
 from hangwatch.report.groups import groups_of
+from hangwatch.report.message import message_of
 from hangwatch.report.text import verdict_text
 from tests.golden.wording import assert_golden
 from tests.report.samples import READ, STEP, chained, findings, slowdown, thread_link
@@ -57,6 +58,11 @@ def test_a_cycle_closes_on_the_link_where_it_began():
     assert names == ["ranks 0,2-3", "rank 1", LOCK.name, "thread saver", "rank 1"]
 
 
+def test_a_cycle_with_no_culprit_is_not_said_to_close_on_any_one_link():
+    found = chained(thread_link("saver"), is_cycle=True, culprits=())
+    assert hops(found)[-1].link.name not in [link.name for link in found.incident.verdict.chain]
+
+
 def test_a_long_chain_keeps_both_its_ends_and_counts_the_rest():
     found = CHAINS["a long one"]()
     shown, whole = hops(found), found.incident.verdict.chain
@@ -70,6 +76,12 @@ def test_a_guess_among_the_links_left_out_is_still_a_guess():
     unsure.incident.verdict.chain[200].is_guess = True
     assert hops(sure)[2].lead != hops(unsure)[2].lead
     assert_golden("chains", hops(unsure)[2].lead)
+
+
+def test_a_notification_has_the_chain_unless_that_grows_with_the_job():
+    found = CHAINS["threads"]()
+    assert message_of(found).fields["chain"] == json_chain(found)
+    assert message_of(CHAINS["a long one"]()).fields["chain"] == []
 
 
 def test_json_has_every_field_of_a_link():

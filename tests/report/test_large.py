@@ -41,10 +41,13 @@ def test_the_rank_to_blame_is_kept_when_every_rank_has_its_own_host_and_stack(sh
     assert "16,360 rarer stacks" in page.texts(".tree > .aside")[0]
 
 
-def test_a_long_chain_of_waits_is_cut_at_its_far_end(show_small):
-    page = show_small(receiving([1, 0, *range(1, 2047)]))
-    assert page.texts(".edge > .card .chip")[-1] == "rank 7"
-    assert "Not shown: 2,039 more ranks in other waits." in page.texts(".aside")
+def test_a_long_chain_of_waits_is_cut_in_the_middle(show_small):
+    evidence = receiving([1, 0, *range(1, 2047)])
+    for state in evidence.ranks.values():
+        state.pending[0].site = Frame("stage", "/app/pipeline.py", 10 + state.rank % 2)
+    page = show_small(evidence)
+    assert page.texts(".chain b") == [f"rank {rank}" for rank in (2047, 2046, 3, 2, 1, 0, 1)]
+    assert "2,042" in page.texts(".chain li")[2]
 
 
 def test_a_very_deep_stack_keeps_both_its_ends(show_small):

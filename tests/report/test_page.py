@@ -68,7 +68,6 @@ def test_the_verdict_comes_first_and_then_the_evidence(show):
     assert page.texts(".verdict .excerpt code") == [READ.place, READ.source]
     assert headings(page) == [
         "Ranks by host",
-        "Who waits for whom",
         "Stacks",
         "Last operations",
         "Versions and settings",
@@ -89,16 +88,20 @@ def test_the_map_gives_each_state_a_colour_under_its_host(show):
     assert len(set(page.each(".host .chip", "getComputedStyle(e).backgroundColor"))) == 6
 
 
-def test_waits_are_shown_from_the_cycle_outwards(show):
+def test_the_chain_leads_into_a_cycle_and_once_round(show):
     page = show(findings(bundle(samples.receiving([1, 0, 3, 1]))))
-    edges = page.each(".edge", "[...e.querySelectorAll('.chip')].map(c => c.innerText)")
-    assert edges == [["rank 0", "rank 3", "rank 1"], ["rank 1", "rank 0"], ["rank 2", "rank 3"]]
+    assert page.texts(".chain b") == ["rank 2", "rank 3", "rank 1", "rank 0", "rank 1"]
+
+
+def test_a_snapshot_says_whom_each_group_waits_for(show):
+    page = show(findings(bundle(blocked(), verdict=None)))
+    assert page.texts(".awaited") == ["waiting for rank 1"]
 
 
 def test_ranks_that_are_all_in_one_collective_wait_for_no_rank(show):
     page = show(findings(bundle(samples.job(4), verdict=None)))
-    assert page.texts(".edge .chip") == ["ranks 0-3"]
-    assert "the call to finish" in page.texts(".edge")[0]
+    assert page.texts(".groups dt") == ["ranks 0-3"]
+    assert page.texts(".awaited, .chain") == []
 
 
 def test_library_frames_are_folded_until_they_are_clicked(show):
@@ -148,7 +151,7 @@ def test_operations_line_up_at_a_mismatch_despite_an_extra_send(show):
     state.recent += (Operation(41, "Send", "send", comm=1, peer=1, duration=0.1),)
     state.pending = (allreduce(41, index=42, name="Barrier", duration=None),)
     page = show(findings(bundle(evidence)))
-    assert page.texts(".edge > .card")[0].endswith("which do not all match")
+    assert page.texts(".groups .blamed") == ["rank 0"]
     assert lined_up(page)[-3:] == [
         ["Send to rank 1 on COMM_WORLD", ""],
         ["Here the ranks diverge"],

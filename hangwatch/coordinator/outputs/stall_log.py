@@ -9,12 +9,12 @@ from hangwatch.durations import format_duration
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.run import Incident, Run, Stall, utc_now
 from hangwatch.model.verdict import Verdict
+from hangwatch.report.brief import brief
 from hangwatch.report.text import stall_notice
 
 # The summary is written every few seconds, so it has room for little evidence.
 _MOST_STALLS = 50
 _MOST_WITH_RANKS = 3
-_MOST_CULPRITS = 64
 _MOST_RANKS = 4  # of the culprits, and again of the others
 
 
@@ -26,9 +26,8 @@ class StallLog:
 
     def open(self, verdict: Verdict, evidence: Evidence, run: Run, age: float) -> Stall:
         number = self.stalls[-1].incident.number + 1 if self.stalls else 1
-        brief = replace(verdict, culprits=verdict.culprits[:_MOST_CULPRITS])
         began = round(max(0.0, run.seconds - age), 1)
-        incident = Incident(number, run.job_id, utc_now(), brief, began=began)
+        incident = Incident(number, run.job_id, utc_now(), brief(verdict), began=began)
         self.stalls = [*self.stalls[1 - _MOST_STALLS :], Stall(incident, _few(verdict, evidence))]
         for old in self.stalls[:-_MOST_WITH_RANKS]:
             old.evidence = Evidence(0, {})

@@ -5,12 +5,12 @@ from typing import NamedTuple
 from hangwatch.diagnosis.view import JobView
 from hangwatch.diagnosis.why.first_difference import parting_of
 from hangwatch.model.run import Bundle, Host, Incident
+from hangwatch.report.chain import Hop, hops_of
 from hangwatch.report.groups import Group, groups_of
 from hangwatch.report.html.lineup import Lineup, lineup
 from hangwatch.report.html.rank_map import RankMap, rank_map
 from hangwatch.report.html.roles import Chip, Roles
 from hangwatch.report.html.stack_trees import StackTrees, stack_trees
-from hangwatch.report.html.waits import WaitGraph, wait_graph
 from hangwatch.report.text import remarks
 
 _MOST_SETUPS = 6
@@ -28,7 +28,7 @@ class IncidentView(NamedTuple):
     groups: list[tuple[Chip, Group]]
     remarks: list[tuple[str, str]]
     map: RankMap | None
-    waits: WaitGraph | None
+    hops: list[Hop]
     stacks: StackTrees | None
     lineup: Lineup | None
     setups: list[Setup]
@@ -42,12 +42,13 @@ def incident_view(bundle: Bundle) -> IncidentView:
     roles = Roles(view, verdict)
     setups = _setups(bundle, roles)
     parting = parting_of(view, kind, cause, roles.blamed)
+    groups = groups_of(bundle)
     return IncidentView(
         incident=bundle.incident,
-        groups=[(roles.chip(g.ranks), g) for g in groups_of(bundle)],
+        groups=[(roles.chip(group.ranks), group) for group in groups],
         remarks=list(remarks(bundle)),
         map=rank_map(view, roles),
-        waits=wait_graph(view, roles, mismatch=cause == "collective-mismatch"),
+        hops=hops_of(verdict, groups),
         stacks=stack_trees(bundle.evidence, roles),
         lineup=lineup(view, roles, at_rest=kind in ("hang", "crash"), parting=parting),
         setups=setups[:_MOST_SETUPS],
