@@ -31,7 +31,7 @@ def demo(out: Out = Path(DEFAULT_OUT)) -> int:
     if mpiexec is None or importlib.util.find_spec("mpi4py") is None:
         raise UserError("the demo needs MPI; `pip install mpi4py mpich` brings one")
     os.environ.update(_OPEN_MPI)
-    say("four MPI ranks will train until one wants a lock that it cannot get; 10 s later we say so")
+    say("four MPI ranks will train until a file lock and an allreduce deadlock; then we say why")
     with TemporaryDirectory(prefix="hangwatch-demo-") as folder:
         # Inside an installed package it would not count as the user's own code.
         script = shutil.copy(Path(__file__).parents[1] / "demo" / "train.py", folder)

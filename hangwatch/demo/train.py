@@ -1,4 +1,7 @@
-"""A data-parallel loop. Rank 0 keeps the lock on a cache, and rank 2 comes to need it."""
+"""A data-parallel loop that deadlocks.
+
+Rank 0 keeps the lock on a cache. Rank 2 comes to need it, while rank 0 waits for rank 2.
+"""
 
 import fcntl
 import time

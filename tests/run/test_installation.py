@@ -14,6 +14,8 @@ from tests.harness import ENVIRONMENTS, ROOT, Jobs, blamed, mpirun, program, pyt
 from tests.nccl.plugin import LOADER
 from tests.verdicts import assert_mentions, state_of
 
+DEMO_BLAMES = ("wait-cycle", [0, 2], {"train_step", "read_shard"})
+
 pytestmark = pytest.mark.extra
 
 
@@ -47,11 +49,11 @@ def test_hangwatch_itself_runs_on_a_newer_python(installed, jobs, environment):
     hangwatch = install(wheel, python_in(environment), jobs.folder / "venv") / "hangwatch"
     job = jobs.bare(hangwatch, "demo", "--out", "out", env={"PYTHONWARNINGS": "error"})
     assert job.wait() == 0, job.stderr
-    assert blamed(job.incident()) == ("rank-blocked", [2], {"read_shard"})
+    assert blamed(job.incident()) == DEMO_BLAMES
     for arguments in (["report", job.out, "--format=html"], ["history", job.out]):
         reader = jobs.bare(hangwatch, *arguments, env={"PYTHONWARNINGS": "error"})
         assert (reader.wait(), reader.stderr) == (0, "")
-        assert "rank-blocked" in reader.stdout
+        assert "wait-cycle" in reader.stdout
 
 
 def test_the_demo_runs_for_a_user_who_is_not_root(installed):
@@ -76,9 +78,12 @@ def test_the_demo_runs_for_a_user_who_is_not_root(installed):
         incident = job.incident()
     finally:
         job.clean_up()
-    assert blamed(incident) == ("rank-blocked", [2], {"read_shard"})
+    assert blamed(incident) == DEMO_BLAMES
     assert state_of(incident, 2).activity.blocker.holder.pid == incident["ranks"][0]["pid"]
     assert_mentions(incident, "rank 0")
+    links = [(link["kind"], link["ranks"]) for link in incident["chain"]]
+    assert links == [("ranks", "1,3"), ("ranks", "2"), ("lock", "2"), ("ranks", "0")]
+    assert incident["cycle"]
     assert [rank["stack_source"] for rank in incident["ranks"]] == ["py-spy"] * 4
     assert job.bundles()[0].stat().st_uid != 0
     shutil.rmtree(folder)
@@ -103,7 +108,7 @@ def test_the_demo_runs_after_an_install_from_a_git_url(
     demo = installed / "python", "-m", "hangwatch", "demo", "--out", "out"
     job = jobs.bare(*demo, env={"PYTHONPATH": str(site)})
     assert job.wait() == 0, job.stderr
-    assert blamed(job.incident()) == ("rank-blocked", [2], {"read_shard"})
+    assert blamed(job.incident()) == DEMO_BLAMES
     assert job.report()["runs"][0]["probes"][0].startswith(probe)
 
 
