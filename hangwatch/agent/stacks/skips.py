@@ -1,8 +1,9 @@
 """Works out from a file's source which lines a caught exception has made a rank leave out."""
 
 import ast
-import warnings
 from typing import NamedTuple
+
+from hangwatch.agent.stacks.outlook import parsed
 
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -20,10 +21,8 @@ def skip_in(source: bytes, first_clause: int, tried: int, raised: str) -> Skip |
     `tried` is the line of the `try` block that was running, and `raised` the exception's type.
     """
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            path = _path_to(ast.parse(source), first_clause)
-    except (SyntaxError, ValueError, RecursionError):
+        path = _path_to(parsed(source), first_clause)
+    except RecursionError:
         return None
     block = path[-1] if path else None
     if not isinstance(block, ast.Try):

@@ -1,5 +1,6 @@
 """Takes the stacks of one rank and of its descendants."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -82,7 +83,10 @@ class StackTaker:
         due = time.monotonic() + self._search.seconds - _WIND_UP_S
         try:
             return self._search.run(lambda: with_completers(dump, self._sources.text, due))
-        except (TimeoutError, RecursionError):
+        except TimeoutError:
+            return dump
+        except Exception:  # the stacks are worth having without them
+            logging.getLogger("hangwatch").exception("could not follow a wait between threads")
             return dump
 
     def _completed(self, thread: Thread) -> Thread:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from hangwatch.agent.stacks.outlook import Outlook
 from hangwatch.agent.stacks.variables import Call, Interpreter, LiveThread, own_frames
 from hangwatch.model.stack import Frame, Thread
+from hangwatch.probe.frameworks import is_in, known
 
 Kind = Literal[
     "futures", "executor", "pool", "thread", "threads", "process",
@@ -37,6 +38,7 @@ _KINDS: dict[str, dict[str, Kind]] = {
 # A lock and a SimpleQueue are written in C, so only the source shows a wait for one.
 _IN_C = re.compile(r"^with\b|\.(acquire|get)\(")
 _LOCKS = ("lock", "RLock", "SemLock")
+_LOADERS = known("loaders")
 
 
 class Wait(NamedTuple):
@@ -59,9 +61,11 @@ def library_wait(frames: Sequence[Frame]) -> tuple[int, Kind] | None:
 
 
 def may_wait(thread: Thread) -> bool:
-    """Tells from the stack alone whether `wait_of` could find anything."""
+    """Tells from the stack alone whether its variables are worth reading."""
     if library_wait(own_frames(thread.frames)):
-        return True
+        # Every worker of a loader could fill its queue. Their stacks show which one is late.
+        caller = next((f.file for f in thread.frames if not _LIBRARY.search(f.file)), "")
+        return not is_in(caller, _LOADERS)
     if not thread.frames or thread.blocker is None or thread.blocker.kind != "lock":
         return False
     return bool(_IN_C.search(thread.frames[0].source))
