@@ -81,6 +81,8 @@ def in_queue(thread: Thread) -> bool:
 
 
 def awaits_worker(thread: Thread) -> bool:
+    if thread.completers:
+        return True
     return in_queue(thread) or any(
         frame.function in _AWAITS_WORKER or is_in(frame.file, _WORKER_LIBRARIES)
         for frame in library_frames(thread)

@@ -12,7 +12,7 @@ from hangwatch.diagnosis.graph.edges import (
     edge_to,
 )
 from hangwatch.diagnosis.graph.source import Source, blocker_of, thread_of
-from hangwatch.model.stack import Blocker, Thread
+from hangwatch.model.stack import Blocker, Process, Thread
 
 
 class KernelWaits(Source):
@@ -52,12 +52,29 @@ class KernelWaits(Source):
         host, dump = self.view.ranks[rank].host, self.view.dumps.get(rank)
         found = (self.view.by_process.get((host, pid)) for pid in (on.holder.pid, *on.co_holders))
         ranks = {other for other in found if other not in (None, rank)}
-        if len(ranks) == 1 and (other := ranks.pop()) is not None and self._must_act(other, rank):
-            return other
+        if len(ranks) == 1 and (other := ranks.pop()) is not None:
+            if on.kind != "file-lock" and (helper := self._helper(rank, other, on)):
+                return ProcessNode(rank, helper)
+            if self._must_act(other, rank):
+                return other
         for index, thread in enumerate(dump.threads if dump else ()):
             if thread.pid == on.holder.pid and thread.is_main:
                 return ThreadNode(rank, index)
         return ProcessNode(rank, on.holder)
+
+    def _helper(self, waiter: int, holder: int, on: Blocker) -> Process | None:
+        """Returns a child of the holding rank that has the pipe too, and may yet use it."""
+        dump, activity = self.view.dumps.get(holder), self.view.ranks[waiter].activity
+        if dump is None or on.holder is None or (activity and not activity.may_wake):
+            return None
+        children = dump.parents.keys() & {on.holder.pid, *on.co_holders}
+        for thread in dump.threads:
+            # A loader's or a pool's idle worker has only inherited it.
+            if thread.pid in children and (not thread.frames or stacks.works_for_user(thread)):
+                if thread.pid == on.holder.pid:
+                    return on.holder
+                return Process(thread.pid)
+        return None
 
     def _must_act(self, holder: int, waiter: int) -> bool:
         """Tells whether the wait is for a rank as a whole, and not for a thread beside its call."""
