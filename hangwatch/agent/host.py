@@ -257,7 +257,7 @@ class HostAgent:
         write_verdict_file(self._options.verdict_file, "\n".join(lines))
         if lines[0] not in self._said:
             self._said.add(lines[0])
-            write("\n".join(lines))
+            write("\n".join(["", *lines]))  # a progress bar may have left the line open
 
     def _clear(self) -> None:
         now = time.monotonic()

@@ -80,6 +80,13 @@ class ChainLink(Record):
     is_guess: bool = False  # that the link before waits for this one
 
 
+class Closing(Record):
+    """The wait of a chain's last link for an earlier one."""
+
+    at: int  # that link's place in the chain
+    is_guess: bool = False
+
+
 class Verdict(Record):
     kind: Open[Kind]
     cause: Open[Cause]
@@ -93,7 +100,7 @@ class Verdict(Record):
     attended: bool = False  # a debugger holds a rank, so the job must not be ended
     suspects_code: bool = False  # although a fault with this cause is usually the machine's
     chain: tuple[ChainLink, ...] = ()  # from those who wait to where the waiting ends
-    is_cycle: bool = False  # the last link waits for an earlier one
+    cycle: Closing | None = None
 
     def example_ranks(self, most: int) -> list[int]:
         """Returns the first culprits, and one rank of each of the first groups of bystanders."""

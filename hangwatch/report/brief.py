@@ -13,5 +13,5 @@ def brief(verdict: Verdict) -> Verdict:
     verdict = replace(verdict, culprits=verdict.culprits[:MOST_CULPRITS])
     if len(verdict.chain) > _MOST_LINKS:
         # With a part cut out, a link would seem to wait for one that it does not.
-        verdict.chain, verdict.is_cycle = (), False
+        verdict.chain, verdict.cycle = (), None
     return verdict

@@ -38,27 +38,17 @@ def hops_of(verdict: Verdict | None, table: Sequence[Group]) -> list[Hop]:
         if before:
             lead = f"which {lead}"
         hops.append(_hop(lead, chain[at], table))
-    if verdict.is_cycle:
-        hops.append(_closing(verdict))
+    if verdict.cycle and 0 <= verdict.cycle.at < len(chain):
+        again = replace(chain[verdict.cycle.at], is_guess=verdict.cycle.is_guess)
+        hops.append(Hop(f"which {_lead(chain[-1], [again])}", again, "this closes the cycle"))
     return hops
-
-
-def _closing(verdict: Verdict) -> Hop:
-    """Returns the way back to the first link with a culprit, where the chain entered the cycle."""
-    chain, blamed = verdict.chain, {culprit.rank for culprit in verdict.culprits}
-    again = ChainLink("ranks", "one of those above", is_guess=verdict.confidence != "proven")
-    for at, link in enumerate(chain):
-        if parse_ranges(link.ranks) & blamed:
-            again = replace(link, is_guess=any(later.is_guess for later in chain[at + 1 :]))
-            break
-    return Hop(f"which {_lead(chain[-1], [again])}", again, "this closes the cycle")
 
 
 def _adds_to(table: Sequence[Group], verdict: Verdict) -> bool:
     chain = verdict.chain
     if len(chain) < 2:
         return False
-    if len(chain) > 2 or verdict.is_cycle or chain[1].is_guess:
+    if len(chain) > 2 or verdict.cycle or chain[1].is_guess:
         return True
     # That the others wait for the ranks to blame goes without saying.
     return not all(_is_in(table, link) for link in chain)

@@ -93,7 +93,7 @@ def incident_document(bundle: Bundle) -> Document:
             "notes": [*verdict.notes, *incident.aftermath],
             "culprits": [_culprit(culprit) for culprit in verdict.culprits],
             "chain": [_link(link) for link in verdict.chain],
-            "cycle": verdict.is_cycle,
+            "cycle": verdict.cycle is not None,
         }
     states = sorted(evidence.ranks.values(), key=lambda state: state.rank)
     document["ranks"] = [_rank(state, evidence.dumps.get(state.rank)) for state in states]

@@ -12,6 +12,7 @@ from hangwatch.diagnosis.graph import solve
 from hangwatch.diagnosis.graph.edges import Certainty, Edge
 from hangwatch.model.rank import Activity, Exit, Failure
 from hangwatch.model.stack import Blocker, Child, Completer, Dump, Frame, Process, Thread
+from hangwatch.model.verdict import Closing
 from hangwatch.verdicts import diagnose, diagnose_stall
 from tests.diagnosis.ranks import SPINNING, blame, call, evidence_of, idle, rank
 from tests.golden.wording import assert_carries, assert_golden, text_of
@@ -50,6 +51,7 @@ def test_a_lock_that_is_kept_into_a_collective_is_a_proven_cycle_of_both_holders
     assert (*blamed(verdict), verdict.confidence) == ("wait-cycle", [0, 2], "proven")
     kinds = [(link.kind, link.ranks) for link in verdict.chain]
     assert kinds == [("ranks", "1,3"), ("ranks", "2"), ("lock", "2"), ("ranks", "0")]
+    assert verdict.cycle == Closing(1)
     assert_golden("waits", verdict)
 
 
@@ -223,6 +225,14 @@ def test_a_long_pipeline_is_a_short_chain():
     ]
     verdict = diagnose(evidence_of(rank(0, 500, 20, activity=idle(20)), *stages))
     assert [link.ranks for link in verdict.chain] == ["1-499", "0"]
+
+
+def test_a_long_queue_behind_a_cycle_stays_apart_from_it():
+    peers = [1, 0, *range(1, 99)]
+    calls = (call("Recv", "receive", 0, peer=peer, tag=0) for peer in peers)
+    verdict = diagnose(evidence_of(*(rank(r, 100, 20, each) for r, each in enumerate(calls))))
+    assert [link.ranks for link in verdict.chain] == ["2-99", "1", "0"]
+    assert verdict.cycle == Closing(1)
 
 
 NODES = st.integers(0, 5)

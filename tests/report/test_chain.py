@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hangwatch.model.verdict import ChainLink
+from hangwatch.model.verdict import ChainLink, Closing
 from hangwatch.report.chain import hops_of
 from hangwatch.report.formats import FORMATS
 from hangwatch.report.groups import groups_of
@@ -17,7 +17,7 @@ LOCK = ChainLink("lock", "the lock on /data/cache.lock", ranks="1")
 CHAINS = {
     "threads": lambda: chained(thread_link("saver"), thread_link("uploader")),
     "a guess": lambda: chained(thread_link("saver", is_guess=True)),
-    "a cycle": lambda: chained(LOCK, thread_link("saver"), is_cycle=True),
+    "a cycle": lambda: chained(LOCK, thread_link("saver"), cycle=Closing(1)),
     "a long one": lambda: chained(*(thread_link(f"stage{n}") for n in range(500))),
 }
 
@@ -58,9 +58,9 @@ def test_a_cycle_closes_on_the_link_where_it_began():
     assert names == ["ranks 0,2-3", "rank 1", LOCK.name, "thread saver", "rank 1"]
 
 
-def test_a_cycle_with_no_culprit_is_not_said_to_close_on_any_one_link():
-    found = chained(thread_link("saver"), is_cycle=True, culprits=())
-    assert hops(found)[-1].link.name not in [link.name for link in found.incident.verdict.chain]
+def test_a_cycle_that_only_a_guess_closes_says_so():
+    found = chained(thread_link("saver"), cycle=Closing(1, is_guess=True))
+    assert ["perhaps" in hop.lead for hop in hops(found)] == [False, False, False, True]
 
 
 def test_a_long_chain_keeps_both_its_ends_and_counts_the_rest():

@@ -8,6 +8,7 @@ from hangwatch.diagnosis.graph import solve
 from hangwatch.diagnosis.graph.edges import Certainty, Node, ThreadNode, is_ranks, rank_of
 from hangwatch.diagnosis.graph.wait_graph import WaitGraph
 from hangwatch.diagnosis.view import JobView
+from hangwatch.model.verdict import Closing
 
 _LONGEST = 8  # past this, ranks that follow each other on one line are one step, as in a pipeline
 
@@ -20,34 +21,34 @@ class Step(NamedTuple):
 
 class Chain(NamedTuple):
     steps: tuple[Step, ...] = ()
-    is_cycle: bool = False
+    closing: Closing | None = None
 
 
 def chain_to(view: JobView, graph: WaitGraph, ranks: Collection[int]) -> Chain:
     """Returns the chain that ends in the first of these ranks, or goes round their cycle."""
-    edges, ends = graph.holding, set(ranks)
-    goals = [node for node in edges if is_ranks(node) and graph.ranks_of([node]) <= ends]
+    ends = set(ranks)
+    goals = [node for node in graph.holding if is_ranks(node) and graph.ranks_of([node]) <= ends]
     goals.sort(key=rank_of)
-    following = solve.routes(edges, goals)
-    way = _way_in(view, graph, following, goals, ends)
-    entry = min(ends)
-    node: Node = next(iter(goals), entry)
-    if way:
-        node = following[way[-1].node]
-    cycle = _way_round(graph, node)
-    if cycle:
-        way += [Step(each, graph.ranks_of([each])) for each in cycle]
-    else:
-        entry = rank_of(node)
-        alike = [rank for rank in ends if _place(view, rank) == _place(view, entry)]
-        way += [Step(entry, alike), *_own_steps(view, graph, entry)]
-    steps = [way[0]]
-    for before, step in pairwise(way):
-        is_guess = step.is_guess or _is_guess(graph, before.node, step.node)
-        # A rank's own step stands for its main thread.
-        if step.node != ThreadNode(rank_of(before.node)) or not is_ranks(before.node):
-            steps.append(step._replace(is_guess=is_guess))
-    return Chain(_shortened(view, steps), bool(cycle))
+    following = solve.routes(graph.holding, goals)
+    way_in = _way_in(view, graph, following, goals, ends)
+    entry = next(iter(goals), min(ends))
+    if way_in:
+        entry = following[way_in[-1].node]
+    cycle = _way_round(graph, entry)
+    rest = [Step(node, graph.ranks_of([node])) for node in cycle]
+    if not cycle:
+        place = _place(view, rank_of(entry))
+        alike = [rank for rank in ends if _place(view, rank) == place]
+        rest = [Step(entry, alike), *_own_steps(view, graph, rank_of(entry))]
+    way = [*way_in, *rest]
+    for at, (before, step) in enumerate(list(pairwise(way)), 1):
+        if _is_guess(graph, before.node, step.node):
+            way[at] = step._replace(is_guess=True)
+    outside = _shortened(view, way[: len(way_in)])
+    steps = (*outside, *_shortened(view, way[len(way_in) :]))
+    if not cycle:
+        return Chain(steps)
+    return Chain(steps, Closing(len(outside), _is_guess(graph, cycle[-1], entry)))
 
 
 def _place(view: JobView, rank: int) -> Hashable:
@@ -119,6 +120,8 @@ def _is_guess(graph: WaitGraph, waiter: Node, target: Node) -> bool:
 
 
 def _shortened(view: JobView, steps: list[Step]) -> tuple[Step, ...]:
+    # A rank's own step stands for its main thread.
+    steps = [step for step in steps if step.node != ThreadNode(rank_of(step.node))]
     if len(steps) <= _LONGEST:
         return tuple(steps)
 

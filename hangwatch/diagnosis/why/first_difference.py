@@ -187,7 +187,8 @@ def _is_in_step(one: Calls, other: Calls) -> bool:
 def _blamed(parting: Parting, ran_out: bool) -> list[int]:
     """Returns the minority. In a tie it is both sides, unless one cut a loop short and finished."""
     if len(parting.callers) != len(parting.skippers):
-        return sorted(min(parting.callers, parting.skippers, key=len))
+        minority = min(parting.callers, parting.skippers, key=len)
+        return sorted(minority)
     if ran_out:
         return sorted(parting.skippers)
     return sorted(parting.callers + parting.skippers)

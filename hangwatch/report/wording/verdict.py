@@ -46,7 +46,7 @@ def worded(finding: Finding) -> Verdict:
         attended=finding.is_attended,
         suspects_code=any(isinstance(r, GpuFaults) and r.suspects_code for r in finding.reasons),
         chain=links_of(finding),
-        is_cycle=finding.chain.is_cycle,
+        cycle=finding.chain.closing,
     )
 
 
