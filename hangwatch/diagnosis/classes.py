@@ -4,8 +4,10 @@ An agent gives each such rank a signature, which covers all that its wait depend
 waits for nobody has none, since it may be a culprit.
 """
 
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable
 from hashlib import blake2b
+from itertools import repeat
 
 from msgspec import msgpack
 
@@ -79,24 +81,31 @@ class Classes:
         self.firsts: dict[int, RankState] = {}
         self.first_of: dict[int, int] = {}  # for each rank that is not alone in its class
         self._members: dict[int, frozenset[int]] = {}
+        self._splits: dict[frozenset[int], list[tuple[int, Collection[int]]]] = {}
         still, silent, earlier = evidence.timeouts.still.seconds, evidence.silent, evidence.earlier
-        alike: dict[tuple[int, bool, bool], list[int]] = {}
+        alike: defaultdict[Hashable, list[int]] = defaultdict(list)
         for rank, state in evidence.ranks.items():
             if state.signature and state.quiet_for >= still and rank not in silent:
                 marker = earlier.get(rank)
-                key = state.signature, marker is None, marker == state.marker
-                alike.setdefault(key, []).append(rank)
+                if marker == state.marker:  # as is usual, and a tuple would double the time
+                    alike[state.signature].append(rank)
+                else:
+                    alike[state.signature, marker is None].append(rank)
             else:
                 self.firsts[rank] = state
-        for ranks in alike.values():
+        for scattered in alike.values():
+            # New numbers lie side by side in memory, which speeds up every later pass over them.
+            ranks = [rank + 0 for rank in scattered]
             first = min(ranks)
             self.firsts[first] = evidence.ranks[first]
             if len(ranks) > 1:
                 self._members[first] = frozenset(ranks)
-                self.first_of.update(dict.fromkeys(ranks, first))
+                self.first_of.update(zip(ranks, repeat(first)))
 
     def dissolve(self, first: int) -> None:
         """Gives each rank of a class one of its own."""
+        if first in self._members:
+            self._splits.clear()
         for rank in self._members.pop(first, ()):
             self.firsts[rank] = self._states[rank]
             del self.first_of[rank]
@@ -112,5 +121,13 @@ class Classes:
         """Splits a communicator's members into those that are alike on it, each with one's rank."""
         if len(members) <= SMALL_COMMUNICATOR:
             return [(rank, (rank,)) for rank in members]
-        firsts = set(map(self.first_of.get, members, members))
-        return [(first, self.members(first) & members) for first in firsts]
+        if members not in self._splits:
+            firsts = set(map(self.first_of.get, members, members))
+            self._splits[members] = [(first, self._within(first, members)) for first in firsts]
+        return self._splits[members]
+
+    def _within(self, first: int, members: frozenset[int]) -> frozenset[int]:
+        ranks = self.members(first)
+        if ranks <= members:  # as is usual, and a copy would take far longer than the test
+            return ranks
+        return ranks & members

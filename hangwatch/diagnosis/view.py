@@ -1,6 +1,6 @@
 """The evidence, with what each rank waits in worked out once for each class of ranks."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from hangwatch.diagnosis import stacks
@@ -37,7 +37,9 @@ class JobView:
         times = [self.ranks[rank].quiet_for for rank in ranks] or [0.0]
         return self.awake(min(times)), self.awake(max(times))
 
-    def _without(self, ranks: Iterable[int]) -> dict[int, RankState]:
+    def _without(self, ranks: Collection[int]) -> dict[int, RankState]:
+        if not ranks:
+            return self.ranks
         rest = self.ranks.copy()
         for rank in ranks:
             rest.pop(rank, None)

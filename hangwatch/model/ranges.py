@@ -1,7 +1,7 @@
 """Sets of ranks written as ranges, such as `0-4,6-63`."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 MAX_RANKS = 1 << 20
@@ -12,16 +12,25 @@ _REPEAT = re.compile(r"x(\d+)\+(\d+)")
 
 def format_ranges(ranks: Iterable[int], most: int | None = None) -> str:
     """Writes ranks as ranges, such as `0-4,6`. Ranges past `most` are left out, to fit a line."""
-    runs: list[list[int]] = []
-    for rank in sorted(set(ranks)):
-        if runs and rank == runs[-1][1] + 1:
-            runs[-1][1] = rank
-        else:
-            runs.append([rank, rank])
-    parts = [str(first) if first == last else f"{first}-{last}" for first, last in runs]
-    if most is not None and len(parts) > most:
-        parts[most:] = ["..."]
+    parts: list[str] = []
+    for first, last in _runs(sorted(set(ranks))):
+        if len(parts) == most:
+            parts.append("...")
+            break
+        parts.append(str(first) if first == last else f"{first}-{last}")
     return ",".join(parts)
+
+
+def _runs(ordered: list[int]) -> Iterator[tuple[int, int]]:
+    if not ordered:
+        return
+    first = last = ordered[0]
+    for rank in ordered:
+        if rank > last + 1:
+            yield first, last
+            first = rank
+        last = rank
+    yield first, last
 
 
 @lru_cache(maxsize=4096)
