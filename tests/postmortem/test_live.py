@@ -2,7 +2,10 @@
 
 import re
 import sys
+from pathlib import Path
 
+from hangwatch.bundle.read import read_bundle
+from hangwatch.diagnosis.classes import signature_of
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.operation import Operation
 from hangwatch.model.rank import Progress, RankState
@@ -34,6 +37,9 @@ def test_status_and_dump_show_a_live_job_and_leave_it_well(jobs):
     (snapshot,) = report(done.stdout.strip())["snapshots"]
     innermost = [rank["threads"][0]["frames"][0]["function"] for rank in snapshot["ranks"]]
     assert innermost == ["average", "pause"]
+    states = read_bundle(Path(done.stdout.strip())).evidence.ranks
+    assert states[0].signature == signature_of(states[0]) != 0
+    assert states[1].signature == 0  # it waits for no other rank
 
     (job.folder / "finish").touch()
     job.assert_healthy()
