@@ -20,7 +20,7 @@ from hangwatch.diagnosis.causes import (
     unreachable,
 )
 from hangwatch.diagnosis.finding import Finding
-from hangwatch.diagnosis.graph.chain import Chain, chain_to
+from hangwatch.diagnosis.graph.chain import Chain, chain_round, chain_to
 from hangwatch.diagnosis.why import hardware
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.rank import Activity, RankState
@@ -105,6 +105,8 @@ def _chain(finding: Finding) -> Chain:
     analysis = finding.analysis
     if isinstance(finding.fault, mismatch.Mismatch):
         return finding.fault.chain()
+    if finding.cycle:
+        return chain_round(analysis, analysis.graph, finding.cycle)
     ranks = finding.culprits or (finding.kind != "crash" and analysis.graph.roots)
     if not ranks:
         return Chain()

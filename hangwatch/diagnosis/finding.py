@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from hangwatch.diagnosis import stacks
 from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.diagnosis.graph.chain import Chain
+from hangwatch.diagnosis.graph.edges import Node
 from hangwatch.model.base import Record
 from hangwatch.model.operation import Operation
 from hangwatch.model.stack import Frame
@@ -53,6 +54,7 @@ class Finding:
     fault: Fault
     culprits: Mapping[int, Blame] = field(default_factory=dict)
     kind: Kind = "hang"
+    cycle: Collection[Node] = ()  # the nodes of a wait-cycle
     reasons: tuple[Reason, ...] = ()  # each lies further back than the one before
     chain: Chain = field(default_factory=Chain)
 

@@ -75,10 +75,10 @@ class Needs:
         self._size = evidence.size
         self._still = evidence.timeouts.still.seconds
         # The ranks whose flight logs can be believed.
-        self._known = evidence.ranks.copy()
-        for rank, state in classes.firsts.items():
-            if not state.probed or rank in evidence.silent:
-                del self._known[rank]
+        self._known = evidence.ranks
+        unknown = {r for r, s in classes.firsts.items() if not s.probed or r in evidence.silent}
+        if unknown:
+            self._known = {r: s for r, s in evidence.ranks.items() if r not in unknown}
         self._asked_again = evidence.earlier
         self._missing: dict[object, tuple[frozenset[int], bool]] = {}
         self._holders: dict[tuple[int, int, int], frozenset[int]] = {}
@@ -120,6 +120,7 @@ class Needs:
         key = (
             comm.key,
             operation.kind,
+            operation.mode,
             operation.seq,
             _tensor(operation) if operation.kind == "named" else "",
         )

@@ -56,18 +56,45 @@ def test_a_lock_that_is_kept_into_a_collective_is_a_proven_cycle_of_both_holders
 
 
 def test_a_thread_that_works_beside_the_holders_collective_may_yet_release_the_lock():
-    writing = Activity(SPINNING, write_rate=1e6, may_wake=True)
-    holder = reducing(0, 2, 200, free_threads=1, activity=writing)
+    saving = Activity(SPINNING, write_rate=1e6, may_wake=True)
+    holder = reducing(0, 2, 200, free_threads=1, activity=saving)
     ranks = holder, needing(1, 2, holder=0, quiet=200, may_wake=True)
     assert blame(*ranks) is None
     assert blamed(diagnose_stall(evidence_of(*ranks))) == ("rank-blocked", [1])
 
 
 def test_a_holder_that_is_at_work_is_in_no_cycle():
-    working = rank(0, 3, 200, activity=Activity(SPINNING, write_rate=1e6, may_wake=True))
-    ranks = working, needing(1, 3, holder=0, quiet=200, may_wake=True), reducing(2, 3, 200)
+    ranks = (
+        writing(0, 3, 200),
+        needing(1, 3, holder=0, quiet=200, may_wake=True),
+        reducing(2, 3, 200),
+    )
     assert blame(*ranks) is None
     assert blamed(diagnose_stall(evidence_of(*ranks))) == ("rank-working", [0])
+
+
+def writing(number, size, quiet, **fields):
+    activity = Activity(SPINNING, write_rate=1e6, may_wake=True)
+    return rank(number, size, quiet, activity=activity, **fields)
+
+
+@pytest.mark.parametrize("kind", ["file-lock", "pipe"])
+def test_a_wait_for_several_holders_is_no_hang_while_they_work(kind):
+    waiter = needing(2, 4, 0, 400, kind, may_wake=True, co_holders=(101,))
+    behind = rank(3, 4, 400, call("Recv", "receive", 0, peer=2, tag=0))
+    assert blame(writing(0, 4, 400), writing(1, 4, 400), waiter, behind) is None
+
+
+def test_a_holder_that_is_saving_on_its_way_out_will_yet_let_go():
+    holder = writing(0, 3, 20, life="exiting", exit=Exit(20, orderly=True))
+    behind = rank(2, 3, 20, call("Recv", "receive", 0, peer=1, tag=0))
+    assert blame(holder, needing(1, 3, 0, 20, may_wake=True), behind) is None
+
+
+def test_a_lock_between_two_ranks_is_no_hang_while_the_others_make_steps():
+    holder = rank(0, 3, 400, activity=idle(400, "socket", may_wake=True))
+    stepping = rank(2, 3, 0, activity=None)
+    assert blame(holder, needing(1, 3, 0, 400, may_wake=True), stepping) is None
 
 
 def test_two_locks_in_different_orders_are_a_cycle():
@@ -205,8 +232,12 @@ def test_ranks_that_poll_wait_for_the_one_that_differs(odd, cause):
 
 
 def test_pollers_make_no_hang_of_work_however_long():
-    writing = rank(0, 3, 9000, activity=Activity(SPINNING, write_rate=1e6, may_wake=True))
-    assert blame(writing, polling(1, 3, 9000), polling(2, 3, 9000)) is None
+    assert blame(writing(0, 3, 9000), polling(1, 3, 9000), polling(2, 3, 9000)) is None
+
+
+def test_pollers_that_outlast_the_users_limit_do_not_convict_a_rank_that_has_not():
+    ranks = writing(0, 3, 2), polling(1, 3, 70), polling(2, 3, 70)
+    assert blame(*ranks, timeout=60) == ("rank-blocked", [1, 2])
 
 
 def test_one_rank_that_retries_is_to_blame_while_the_others_wait_for_it():

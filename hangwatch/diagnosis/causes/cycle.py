@@ -1,7 +1,5 @@
 """wait-cycle: ranks wait for each other, in calls or through locks, pipes and threads."""
 
-from collections.abc import Collection
-
 from msgspec.structs import replace
 
 from hangwatch.diagnosis import mpi_holds, stacks
@@ -34,10 +32,14 @@ class Cycle(Fault):
 
 def prove(analysis: WaitAnalysis) -> Finding | None:
     ends = analysis.graph.cycles_among(analysis.deadlocked)
-    members = set().union(*(end.ranks for end in ends))
+    members = _members(ends)
     if not members or _is_still_forming(analysis, members):
         return None
-    return _explain(analysis, members, "proven")
+    return _explain(analysis, ends, "proven")
+
+
+def _members(ends: list[End]) -> set[int]:
+    return set().union(*(end.ranks for end in ends))
 
 
 def _is_still_forming(analysis: WaitAnalysis, members: set[int]) -> bool:
@@ -59,21 +61,21 @@ def through(analysis: WaitAnalysis, late: set[int]) -> Finding | None:
     ends = [end for end in cycles if not late.isdisjoint(end.ranks)]
     if not ends:
         return None
-    members = set().union(*(end.ranks for end in ends))
+    members = _members(ends)
     if any(end.weakest == Certainty.GUESS for end in ends):
-        return _explain(analysis, members, "possible")
-    return _explain(analysis, members, judged(analysis, members))
+        return _explain(analysis, ends, "possible")
+    return _explain(analysis, ends, judged(analysis, members))
 
 
 def judge(analysis: WaitAnalysis, ends: list[End]) -> Finding | None:
     """Judges cycles that cannot be proved: a thread might communicate, or a count is in doubt."""
-    members = set().union(*(end.ranks for end in ends))
+    members = _members(ends)
     if not members or not all(_is_late(analysis, rank) for rank in members):
         return None
     if listeners := [rank for rank in sorted(members) if _only_listens(analysis, rank)]:
         return stuck.explain(analysis, [analysis.ranks[rank] for rank in listeners])
     if all(end.weakest > Certainty.UNNAMED for end in ends):
-        return _explain(analysis, members, judged(analysis, members))
+        return _explain(analysis, ends, judged(analysis, members))
     if analysis.patience.have_waited(analysis.timeouts.unseen):
         return unexplained(analysis, Unexplained("unnamed"))
     return None
@@ -99,8 +101,8 @@ def _only_listens(analysis: WaitAnalysis, rank: int) -> bool:
     return not (dump and any(map(stacks.awaits_worker, dump.threads[:1])))
 
 
-def _explain(analysis: WaitAnalysis, members: Collection[int], confidence: Confidence) -> Finding:
-    ranks, waits = sorted(members), analysis.waits
+def _explain(analysis: WaitAnalysis, ends: list[End], confidence: Confidence) -> Finding:
+    ranks, waits = sorted(_members(ends)), analysis.waits
     calls = {rank: waits[rank].operation for rank in ranks if rank in waits}
     if len(calls) == len(ranks) and (found := mismatch.of_names(analysis, calls, confidence)):
         return found
@@ -108,7 +110,7 @@ def _explain(analysis: WaitAnalysis, members: Collection[int], confidence: Confi
     fault = Cycle(ranks, calls, hold, _with_wrong_tag(analysis, calls))
     blamed = [rank for rank in ranks if rank not in analysis.graph.pollers]
     culprits = {rank: _blame(analysis, rank) for rank in blamed}
-    return Finding(analysis, "wait-cycle", confidence, fault, culprits)
+    return Finding(analysis, "wait-cycle", confidence, fault, culprits, cycle=ends[0].nodes)
 
 
 def _blame(analysis: WaitAnalysis, rank: int) -> Blame:

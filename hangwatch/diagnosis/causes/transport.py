@@ -40,19 +40,22 @@ def judge(analysis: WaitAnalysis, inside: set[int]) -> Finding | None:
         confidence = "possible" if hidden else judged(analysis, stuck)
         culprits = {rank: blame_call(analysis, rank, waits[rank].call) for rank in stuck}
         return Finding(analysis, "gpu-stuck", confidence, StuckGpus(stuck, hidden), culprits)
-    cycles = (end.ranks for end in ends if end.is_cycle and len(end.ranks) > 1)
-    if crossed := set().union(*(ranks for ranks in cycles if not inside.isdisjoint(ranks))):
-        culprits = {rank: blame_call(analysis, rank, waits[rank].call) for rank in crossed}
-        confidence = judged(analysis, crossed)
-        return Finding(analysis, "wait-cycle", confidence, CrossedQueues(crossed), culprits)
+    cycles = (end for end in ends if end.is_cycle and len(end.ranks) > 1)
+    if crossings := [end for end in cycles if not inside.isdisjoint(end.ranks)]:
+        ranks = set().union(*(end.ranks for end in crossings))
+        culprits = {rank: blame_call(analysis, rank, waits[rank].call) for rank in ranks}
+        confidence, fault = judged(analysis, ranks), CrossedQueues(ranks)
+        return Finding(
+            analysis, "wait-cycle", confidence, fault, culprits, cycle=crossings[0].nodes
+        )
     if waits[min(inside)].operation.kind == "finalize":
         return unexplained(analysis, Unexplained("finalizing"))
     links = [node for node in nodes if isinstance(node, LinkNode)]
     links.sort(key=lambda link: (link.sender, link.rank))
-    fault = Undelivered(inside, _stage(analysis, inside, bool(links)), links)
-    if analysis.is_stall and fault.stage == "connecting":
-        return Finding(analysis, "unknown", "possible", fault)
-    return Finding(analysis, "transport", judged(analysis, inside), fault)
+    undelivered = Undelivered(inside, _stage(analysis, inside, bool(links)), links)
+    if analysis.is_stall and undelivered.stage == "connecting":
+        return Finding(analysis, "unknown", "possible", undelivered)
+    return Finding(analysis, "transport", judged(analysis, inside), undelivered)
 
 
 def _stage(analysis: WaitAnalysis, inside: set[int], has_stopped_link: bool) -> Stage:

@@ -55,9 +55,8 @@ class Candidates:
         if not steady and stacks.awaits_result(self.thread):
             steady = threads
         suspects = [other for other in steady if self.suspicion(other) >= least]
-        if (
-            self._waiter.index
-        ):  # or two workers that both wait would be taken to wait for each other
+        # Two workers that both wait must not be taken to wait for each other.
+        if self._waiter.index:
             suspects = [other for other in suspects if not stacks.awaits_worker(other)] or suspects
         return self.any_of(suspects, certainty)[:1]
 

@@ -5,7 +5,15 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from hangwatch.diagnosis.graph import solve
-from hangwatch.diagnosis.graph.edges import Certainty, Node, ThreadNode, is_ranks, rank_of
+from hangwatch.diagnosis.graph.edges import (
+    Certainty,
+    LockNode,
+    Node,
+    ProcessNode,
+    ThreadNode,
+    is_ranks,
+    rank_of,
+)
 from hangwatch.diagnosis.graph.wait_graph import WaitGraph
 from hangwatch.diagnosis.view import JobView
 from hangwatch.model.verdict import Closing
@@ -25,30 +33,34 @@ class Chain(NamedTuple):
 
 
 def chain_to(view: JobView, graph: WaitGraph, ranks: Collection[int]) -> Chain:
-    """Returns the chain that ends in the first of these ranks, or goes round their cycle."""
+    """Returns the chain that ends in one of these ranks, or in something of its own."""
     ends = set(ranks)
     goals = [node for node in graph.holding if is_ranks(node) and graph.ranks_of([node]) <= ends]
-    goals.sort(key=rank_of)
-    following = solve.routes(graph.holding, goals)
-    way_in = _way_in(view, graph, following, goals, ends)
-    entry = next(iter(goals), min(ends))
-    if way_in:
-        entry = following[way_in[-1].node]
-    cycle = _way_round(graph, entry)
-    rest = [Step(node, graph.ranks_of([node])) for node in cycle]
-    if not cycle:
-        place = _place(view, rank_of(entry))
-        alike = [rank for rank in ends if _place(view, rank) == place]
-        rest = [Step(entry, alike), *_own_steps(view, graph, rank_of(entry))]
+    way_in, entry = _way_in(view, graph, goals or [min(ends)], ends)
+    place = _place(view, rank_of(entry))
+    alike = [rank for rank in ends if _place(view, rank) == place]
+    rest = [Step(entry, alike), *_own_steps(view, graph, rank_of(entry))]
+    return _joined(view, graph, way_in, rest)
+
+
+def chain_round(view: JobView, graph: WaitGraph, nodes: Collection[Node]) -> Chain:
+    """Returns the chain that leads into a cycle among these nodes, and goes once round it."""
+    way_in, entry = _way_in(view, graph, list(filter(is_ranks, nodes)), graph.ranks_of(nodes))
+    following = solve.routes({node: graph.edges[node] for node in nodes}, [entry])
+    cycle = [entry]
+    while (node := following[cycle[-1]]) != entry:
+        cycle.append(node)
+    chain = _joined(view, graph, way_in, [Step(node, graph.ranks_of([node])) for node in cycle])
+    at = [step.node for step in chain.steps].index(entry)
+    return Chain(chain.steps, Closing(at, _is_guess(graph, cycle[-1], entry)))
+
+
+def _joined(view: JobView, graph: WaitGraph, way_in: list[Step], rest: list[Step]) -> Chain:
     way = [*way_in, *rest]
     for at, (before, step) in enumerate(list(pairwise(way)), 1):
         if _is_guess(graph, before.node, step.node):
             way[at] = step._replace(is_guess=True)
-    outside = _shortened(view, way[: len(way_in)])
-    steps = (*outside, *_shortened(view, way[len(way_in) :]))
-    if not cycle:
-        return Chain(steps)
-    return Chain(steps, Closing(len(outside), _is_guess(graph, cycle[-1], entry)))
+    return Chain(_shortened(view, way[: len(way_in)]) + _shortened(view, way[len(way_in) :]))
 
 
 def _place(view: JobView, rank: int) -> Hashable:
@@ -58,8 +70,11 @@ def _place(view: JobView, rank: int) -> Hashable:
 
 
 def _way_in(
-    view: JobView, graph: WaitGraph, following: dict[Node, Node], goals: list[Node], ends: set[int]
-) -> list[Step]:
+    view: JobView, graph: WaitGraph, goals: list[Node], ends: set[int]
+) -> tuple[list[Step], Node]:
+    """Returns the steps from the ranks that are furthest from a goal, and that goal."""
+    goals = sorted(goals, key=rank_of)
+    following = solve.routes(graph.holding, goals)
     distances = dict.fromkeys(goals, 0)
     alike: dict[tuple[int, Hashable], list[Node]] = {}
     for node, target in following.items():
@@ -75,7 +90,7 @@ def _way_in(
 
     furthest = max((key for key, ranks in groups.items() if ranks), key=interest, default=None)
     if furthest is None:
-        return []
+        return [], goals[0]
     node, way = min(alike[furthest], key=rank_of), []
     arrived = set(goals)
     while node not in arrived:
@@ -85,17 +100,7 @@ def _way_in(
             ranks = groups[distances[node], _place(view, rank)] or ranks
         way.append(Step(node, ranks))
         node = following[node]
-    return way
-
-
-def _way_round(graph: WaitGraph, start: Node) -> list[Node]:
-    following = solve.routes(graph.holding, [start])
-    if start not in following:
-        return []
-    cycle = [start]
-    while (node := following[cycle[-1]]) != start:
-        cycle.append(node)
-    return cycle
+    return way, node
 
 
 def _own_steps(view: JobView, graph: WaitGraph, rank: int) -> list[Step]:
@@ -110,7 +115,10 @@ def _own_steps(view: JobView, graph: WaitGraph, rank: int) -> list[Step]:
     if state.life == "stopped" or state.has_failed:
         return []
     trail = graph.trail(rank)
-    return [Step(node, [rank], node in trail.guessed) for node in trail.nodes]
+    nodes, last = trail.nodes, trail.nodes[-1]
+    if isinstance(last, LockNode) and last.blocker.holder:  # which is another rank's process
+        nodes = [*nodes, ProcessNode(rank, last.blocker.holder)]
+    return [Step(node, [rank], node in trail.guessed) for node in nodes]
 
 
 def _is_guess(graph: WaitGraph, waiter: Node, target: Node) -> bool:

@@ -167,9 +167,17 @@ class WaitGraph:
                     found.setdefault(rank_of(node), set()).add(edge.targets)
         return found
 
-    def awaited_by(self, rank: int) -> set[int]:
-        """Returns the ranks that a free rank waits for."""
-        return self.ranks_of(node for targets in self.awaited.get(rank, ()) for node in targets)
+    def awaited_by(self, ranks: Iterable[int]) -> set[int]:
+        """Returns the ranks that any of these free ranks waits for."""
+        sets = {targets for rank in ranks for targets in self.awaited.get(rank, ())}
+        return self.ranks_of(node for targets in sets for node in targets)
+
+    @cached_property
+    def needed(self) -> set[Node]:
+        """What other ranks need to take part in their calls, and not just to let go of a lock."""
+        waiters = (node for node in self.holding if is_ranks(node))
+        staying = (node for node in waiters if node not in self._view.leaving)
+        return set().union(*{edge.targets for node in staying for edge in self.holding[node]})
 
     @cached_property
     def pollers(self) -> set[int]:
@@ -178,10 +186,10 @@ class WaitGraph:
 
     @cached_property
     def ends(self) -> list[End]:
-        """Where the waiting ends. If no rank waits for another, that is at every rank."""
+        """Where the waiting ends. If no rank is in a call, none is left out."""
         view, edges = self._view, self.holding
         ends = [self._end(nodes, edges) for nodes in solve.sinks(edges)]
-        if view.waits or self.awaited:
+        if view.waits:
             sets = {edge.targets for own in edges.values() for edge in own}
             ignored = view.free.keys() - set().union(*sets) - self.awaited.keys()
             ends = [end for end in ends if not end.ranks <= ignored]
@@ -214,13 +222,15 @@ class WaitGraph:
             for node in deadlocked
         }
         ends = (self._end(nodes, edges) for nodes in solve.sinks(edges))
-        return [end for end in ends if end.is_cycle]
+        return sorted((end for end in ends if end.is_cycle), key=lambda end: min(end.ranks))
 
     def trail(self, rank: int) -> Trail:
         """Follows the likeliest edges from a rank's main thread, as far as they stay its own."""
         trail = Trail([], [], set())
         node: Node = ThreadNode(rank)
-        while not is_ranks(node) and node not in trail.nodes:
+        seen = set()
+        while not is_ranks(node) and node not in seen:
+            seen.add(node)
             trail.nodes.append(node)
             if isinstance(node, ThreadNode) and (thread := thread_of(self._view, node)):
                 trail.threads.append(thread)
@@ -228,6 +238,6 @@ class WaitGraph:
             if not edges:
                 break
             node = next(iter(edges[0].targets))
-            if edges[0].certainty == Certainty.GUESS and node not in trail.nodes:
+            if edges[0].certainty == Certainty.GUESS and node not in seen:
                 trail.guessed.add(node)
         return trail

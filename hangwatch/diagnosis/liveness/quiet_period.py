@@ -80,7 +80,8 @@ def advance(period: QuietPeriod, sample: Sample) -> QuietPeriod:
             period.parked = (
                 0 if idleness.may_wake(before, sample, period.dump) else period.parked + 1
             )
-    activity.may_wake, activity.polls = period.parked < _PARKED_WINDOWS, period.naps >= _POLLS
+    activity.may_wake = period.parked < _PARKED_WINDOWS
+    activity.polls = period.naps >= _POLLS and activity.blocker.kind in ("sleep", "running")
     activity.awaits_end = sample.processes[sample.pid].awaits_end
     # No request can end a closed wait, so a server's worker that is in one is stuck.
     if sample.is_helper or (sample.awaits_request and activity.may_wake):

@@ -61,7 +61,7 @@ def _link(finding: Finding, step: Step) -> ChainLink:
         case LockNode(blocker=on):
             return replace(link, kind="lock", name=f"the lock on {on.target or 'a file'}")
         case ProcessNode(process=process):
-            name = f"pid {process.pid} ({process.name})"
+            name = f"pid {process.pid}" + (process.name and f" ({process.name})")
             return replace(link, kind="process", name=name, role=process.name, pid=process.pid)
         case GpuNode():
             name = f"{phrases.gpus(state)} of rank {rank}"

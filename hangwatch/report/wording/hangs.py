@@ -152,15 +152,12 @@ def _advice_outside_calls(fault: Cycle, finding: Finding) -> str:
     if not free:
         return ""
     waiter = name_ranks(free)
-    awaited = analysis.graph.awaited_by(free[0])
+    awaited = analysis.graph.awaited_by(free[:1])
     holder = min(awaited.intersection(fault.ranks))
     on = final_blocker(analysis, free[0])
     call = fault.calls.get(holder)
     if free[0] in analysis.graph.pollers:
-        return (
-            f"find what the polling waits for, such as a file. If rank {holder} should have made "
-            "it, see why it did not, and whether the other hosts can see it."
-        )
+        return _advice_on_polling(holder)
     if on and on.kind == "file-lock" and call:
         return (
             f"rank {holder} still holds that lock in {phrases.call(call)}: release it before any "
@@ -174,6 +171,13 @@ def _advice_outside_calls(fault: Cycle, finding: Finding) -> str:
             "do the two in the same order on every rank."
         )
     return "one side has to go first: order these steps by rank."
+
+
+def _advice_on_polling(awaited: int) -> str:
+    return (
+        f"find what the polling waits for, such as a file. If rank {awaited} should have made it, "
+        "see why it did not, and whether the other hosts can see it."
+    )
 
 
 def _advice_on_calls(fault: Cycle) -> str:
@@ -212,10 +216,16 @@ def _advice_on_hold(hold: Hold, call: Operation) -> str:
 def _exited(fault: Exited, finding: Finding) -> Words:
     analysis = finding.analysis
     first, who = analysis.ranks[fault.ranks[0]], name_ranks(fault.ranks)
-    waiters = (analysis.waits.keys() - analysis.leaving) | analysis.graph.awaited.keys()
-    waiters = waiters or set(analysis.waits)
-    waiting = f"{phrases.verb(waiters, 'waits', 'wait')} for {phrases.them(fault.ranks)}"
-    waiting += _in_call_for(analysis, first.rank)
+    waiters = analysis.waits.keys() - analysis.leaving - set(fault.ranks)
+    how = _in_call_for(analysis, first.rank)
+    if not waiters and (free := analysis.graph.awaited.keys() - set(fault.ranks)):
+        waiters, how = free, ""
+    waiters = waiters or set(analysis.waits or analysis.free)
+    waiting = f"{phrases.verb(waiters, 'waits', 'wait')} for {phrases.them(fault.ranks)}{how}"
+    if waiters <= analysis.graph.pollers:
+        waiting = (
+            f"{phrases.verb(waiters, 'polls', 'poll')}, perhaps for {phrases.them(fault.ranks)}"
+        )
     if first.exit and first.exit.failure:
         summary = f"{who} raised {first.exit.failure.text}; {waiting}"
         advice = (
@@ -230,7 +240,9 @@ def _exited(fault: Exited, finding: Finding) -> Words:
             )
     else:
         summary, advice = f"{who} {_ending(first)} while {waiting}", UNEQUAL_SHARDS
-        if not first.probed:
+        if waiters <= analysis.graph.pollers:
+            advice = _advice_on_polling(first.rank)
+        elif not first.probed:
             advice = "look for a traceback in the job's output, or for shards of unequal length."
         elif len(waiters) < len(fault.ranks):
             advice = f"most are done: see why {phrases.verb(waiters, 'makes', 'make')} that call."

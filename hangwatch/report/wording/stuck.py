@@ -8,6 +8,7 @@ from hangwatch.diagnosis.graph.edges import EndedNode, ThreadNode
 from hangwatch.diagnosis.stdlib_waits import Awaited, stdlib_wait
 from hangwatch.diagnosis.why.forks import ForkedCall, ForkedWait
 from hangwatch.durations import format_duration
+from hangwatch.model.ranges import name_ranks
 from hangwatch.model.rank import Failure, RankState
 from hangwatch.model.stack import Blocker, Child, Thread, innermost_user_frame
 from hangwatch.report.wording import phrases
@@ -138,6 +139,8 @@ def _own_wait(analysis: WaitAnalysis, rank: int, thread: Thread | None, on: Bloc
     other = analysis.by_process.get((state.host, holder.pid), rank) if holder else rank
     if other != rank:
         return f"{phrases.blocker(on)}, which is rank {other}"
+    if holder and (sharers := analysis.graph.awaited_by([rank])):
+        return f"{phrases.blocker(on)}, which shares it with {name_ranks(sharers)}"
     wait = thread and stdlib_wait(thread)
     if on and holder and on.kind == "pipe" and holder.pid == (thread or state).pid:
         pipe = f"on {phrases.pipe(on)} that no other process has open"

@@ -82,7 +82,7 @@ def bystanders(analysis: WaitAnalysis, blamed: Collection[int]) -> tuple[Bystand
             need.ranks for first in firsts if first in waits for need in waits[first].open_needs
         }
         sets.discard(analysis.needs.everyone)
-        awaited = set[int]().union(*sets, *map(analysis.graph.awaited_by, firsts))
+        awaited = set[int]().union(*sets, analysis.graph.awaited_by(firsts))
         found.append(Bystanders(format_ranges(ranks), doing, frame, format_ranges(awaited)))
     if unseen := analysis.needs.everyone.difference(analysis.ranks, blamed):
         found.append(Bystanders(format_ranges(unseen), "not seen by hangwatch"))

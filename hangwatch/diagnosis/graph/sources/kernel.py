@@ -51,8 +51,11 @@ class KernelWaits(Source):
         assert on.holder is not None
         host, dump = self.view.ranks[rank].host, self.view.dumps.get(rank)
         found = (self.view.by_process.get((host, pid)) for pid in (on.holder.pid, *on.co_holders))
-        ranks = {other for other in found if other not in (None, rank)}
-        if len(ranks) == 1 and (other := ranks.pop()) is not None:
+        ranks = {other for other in found if other is not None and other != rank}
+        if working := list(filter(self._is_at_work, ranks)):
+            return min(working)  # whoever else has it, the wait is not over while this one works
+        if len(ranks) == 1:
+            other = ranks.pop()
             if on.kind != "file-lock" and (helper := self._helper(rank, other, on)):
                 return ProcessNode(rank, helper)
             if self._must_act(other, rank):
@@ -61,6 +64,9 @@ class KernelWaits(Source):
             if thread.pid == on.holder.pid and thread.is_main:
                 return ThreadNode(rank, index)
         return ProcessNode(rank, on.holder)
+
+    def _is_at_work(self, rank: int) -> bool:
+        return rank in self.view.free and not self.view.is_idle(self.view.ranks[rank])
 
     def _helper(self, waiter: int, holder: int, on: Blocker) -> Process | None:
         """Returns a child of the holding rank that has the pipe too, and may yet use it."""

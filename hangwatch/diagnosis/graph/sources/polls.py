@@ -41,6 +41,6 @@ class Polls(Source):
     def _waits_for_nobody(self, state: RankState) -> bool:
         if state.has_failed or state.life == "stopped":
             return True
-        if state.rank not in self.view.free or state.activity is None:
+        if state.rank not in self.view.free:
             return False
         return self.view.is_surely_idle(state) or not self.view.is_idle(state)

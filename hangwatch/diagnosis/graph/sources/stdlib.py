@@ -25,8 +25,8 @@ class StdlibWaits(Source):
         guesses = _guess(candidates)
         ended = _ended(state, dump, thread)
         # A live thread is the better guess, unless the agent found that none has what is awaited.
-        has_no_rival = not guesses or thread.completers is not None
-        if ended and (not guesses or (has_no_rival and ended.what in ("thread", "task"))):
+        has_looked = thread.completers is not None
+        if ended and (not guesses or (has_looked and ended.what in ("thread", "task"))):
             is_sure = ended.what == "worker"
             return [edge_to(ended, Certainty.LIKELY if is_sure else Certainty.GUESS)]
         return guesses
