@@ -53,7 +53,7 @@ def signature_of(state: RankState) -> int:
 def _is_plain_waiter(state: RankState) -> bool:
     if state.life != "running" or state.exit or not (state.probed and state.complete):
         return False
-    if state.polling or state.connected or state.unused_parameters:
+    if state.polling or state.connected or state.unused_parameters or state.thread_failure:
         return False
     if (state.nccl and state.nccl.direct) or any(gpu.faults for gpu in state.gpus):
         return False

@@ -188,6 +188,27 @@ def test_a_dead_thread_ends_the_chain_unless_a_live_one_has_the_queue(producers,
     assert ("KeyError" in verdict.chain[-1].doing) == (last == "load")
 
 
+@pytest.mark.parametrize("calls", [("Barrier", "Barrier"), ("wait_at_barrier",)])
+def test_a_rank_that_has_gone_on_without_its_dead_thread_leads_to_it(calls):
+    def job(*failed):
+        failure = Failure("OSError", "disk full", (own("commit"),), "saver")
+        kind = "collective" if len(calls) > 1 else "external"
+        pending = [
+            *(call(name, kind, seq=5 * (len(calls) > 1)) for name in calls),
+            call("Allreduce"),
+        ]
+        states = [rank(r, len(pending), 700, each) for r, each in enumerate(pending)]
+        for number in failed:
+            states[number].thread_failure = failure
+        return evidence_of(*states)
+
+    verdict = diagnose(job(-1))
+    assert blamed(verdict)[1] == [len(calls)]
+    assert (verdict.chain[-1].frame.function, verdict.chain[-1].is_guess) == ("commit", True)
+    assert_golden("waits", verdict)
+    assert "OSError" not in text_of(diagnose(job(*range(len(calls) + 1))))
+
+
 def test_a_stopped_worker_is_called_stopped_although_another_is_fetching():
     fetch = Frame("fetch", "/env/site-packages/torch/utils/data/_utils/fetch.py", 1)
     verdict = stall_in(

@@ -141,6 +141,20 @@ start(monitor), start(produce)
 for step in range(100):
     multihost_utils.process_allgather(batches.get())
 """
+# As JAX commits a checkpoint: in a thread of each rank, which ends with a barrier.
+JAX_COMMIT = (
+    UNDER_JAX.partition("start(monitor)")[0]
+    + """
+def commit():
+    if rank == 1:
+        raise OSError("disk full")
+    jax._src.distributed.global_state.client.wait_at_barrier("saved", 600_000)
+multihost_utils.process_allgather(jnp.ones(1))
+thread = threading.Thread(target=commit)
+thread.start(), thread.join()
+multihost_utils.process_allgather(jnp.ones(1))
+"""
+)
 
 # Rank 0 has what rank 1 needs, and goes into a barrier. If HEALTHY, a helper of its gives it up.
 CYCLES = {
@@ -210,6 +224,7 @@ def started(tmp_path_factory):
 
     found = {name: start([python_in("torch")], source) for name, source in WITH_TORCH.items()}
     found["jax"] = start(mpirun(2, "stack"), UNDER_JAX)
+    found["commit"] = start(mpirun(2, "stack"), JAX_COMMIT)
     for name, (environment, source, _) in INSIDE.items():
         found[name] = start([python_in(environment)], textwrap.dedent(source))
     for healthy in (False, True):
@@ -296,6 +311,12 @@ def test_a_thread_that_died_under_jax_ends_the_chain(started):
     verdict = verdict_in(started["jax"], "produce")
     assert links(verdict) == [("ranks", "<module>"), ("ranks", "<module>"), ("thread", "produce")]
     assert "TypeError" in verdict["chain"][-1]["doing"]
+
+
+def test_a_barrier_that_a_dead_thread_never_reached_leads_to_it(started):
+    verdict = verdict_in(started["commit"], "commit")
+    assert blamed(verdict) == ("rank-blocked", [1], {"commit"})
+    assert "OSError: disk full" in verdict["chain"][-1]["doing"]
 
 
 def test_a_stopped_loader_worker_is_called_stopped(started):

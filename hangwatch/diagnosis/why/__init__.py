@@ -6,6 +6,7 @@ Each question has one answer at most. An answer may move the blame to other rank
 from hangwatch.diagnosis.finding import Finding
 from hangwatch.diagnosis.why import (
     aborted,
+    dead_threads,
     diversion,
     first_difference,
     forks,
@@ -41,8 +42,7 @@ def _how_the_calls_differ(finding: Finding) -> Finding | None:
 
 
 def _what_made_them(finding: Finding) -> Finding | None:
-    if finding.kind == "stall":
-        return forks.explain(finding)
-    return (
-        diversion.explain(finding) or unused_parameters.explain(finding) or forks.explain(finding)
-    )
+    found = None
+    if finding.kind != "stall":
+        found = diversion.explain(finding) or unused_parameters.explain(finding)
+    return found or forks.explain(finding) or dead_threads.explain(finding)

@@ -1,6 +1,7 @@
 """The words for what took a rank off the others' path."""
 
 from hangwatch.diagnosis.finding import Finding
+from hangwatch.diagnosis.why.dead_threads import DeadThread
 from hangwatch.diagnosis.why.diversion import Detour, Diverted
 from hangwatch.diagnosis.why.exceptions import Caught, Raising
 from hangwatch.diagnosis.why.interruptions import (
@@ -13,7 +14,7 @@ from hangwatch.diagnosis.why.interruptions import (
 from hangwatch.model.operation import Operation
 from hangwatch.model.ranges import name_ranks
 from hangwatch.model.rank import RankState
-from hangwatch.model.stack import Frame
+from hangwatch.model.stack import Frame, innermost_user_frame
 from hangwatch.report.wording import phrases
 from hangwatch.report.wording.words import Words, tell_reason
 
@@ -37,6 +38,20 @@ def _diverted(reason: Diverted, finding: Finding, told: Words) -> Words:
         return (rank in each and each[rank].doing(rank)) or told.doing(rank)
 
     return Words(f"{what}; {told.summary}", first.advice, doing)
+
+
+@tell_reason.register
+def _dead_thread(reason: DeadThread, finding: Finding, told: Words) -> Words:
+    failure = finding.analysis.ranks[reason.rank].thread_failure
+    assert failure is not None
+    where = _at(innermost_user_frame(failure.frames))
+    died = f"thread {failure.thread} of rank {reason.rank} had died of {failure.text}{where}"
+    advice = "another rank may be waiting for what that thread had yet to do"
+    if reason.is_all:
+        summary = f"{died}, and the job is perhaps waiting for it"
+        return Words(summary, f"fix that exception: {advice}.", lambda _rank: "has lost a thread")
+    summary = f"{told.summary}. Before that, {died}"
+    return told._replace(summary=summary, advice=f"{told.advice} Or {advice}.")
 
 
 def _of_detour(finding: Finding, rank: int, detour: Detour) -> Words:
