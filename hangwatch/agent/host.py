@@ -23,7 +23,7 @@ from hangwatch.agent.leader_watch import LeaderWatch
 from hangwatch.agent.profile.profiler import Profiler
 from hangwatch.agent.rank import QUIET_S, RankAgent
 from hangwatch.agent.records.gather import gather
-from hangwatch.agent.steadiness import Steadiness
+from hangwatch.agent.sampling_backoff import SamplingBackoff
 from hangwatch.agent.stream import Stream, Target
 from hangwatch.agent.system import cgroups
 from hangwatch.agent.system.gpu_watch import GpuWatch
@@ -78,7 +78,7 @@ class HostAgent:
         self._stays_for_coordinator = True
         self._said: set[str] = set()
         self._timer = HeartbeatTimer(options.timeouts, time.monotonic())
-        self._steadiness = Steadiness()
+        self._backoff = SamplingBackoff()
         self._run_id = ""  # as the probes know it
         self._coordinators_run_id = "" if options.joined else options.run_id
         self._folder: Path | None = None
@@ -147,7 +147,7 @@ class HostAgent:
                 looked, marks = now, [agent.glance() for agent in self._agents]
                 if self.memory.look(now):
                     self._send(self._envelope(), None)
-                if not self._steadiness.may_skip(marks, now) or died:
+                if not self._backoff.may_skip(marks, now) or died:
                     self._beat(now, died)
             self._endings.advance(now)
             if self.stream.is_up or not self.living_ranks:
@@ -163,7 +163,7 @@ class HostAgent:
 
     def _beat(self, now: float, is_urgent: bool) -> None:
         states = self._look()
-        self._steadiness.note_look(states, now)
+        self._backoff.note_look(states, now)
         if self._timer.is_due(states, now) or is_urgent:
             self._send(self._envelope(), states)
         elif self._timer.is_pulse_due(now):

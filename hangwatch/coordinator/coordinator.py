@@ -8,7 +8,7 @@ from pathlib import Path
 from hangwatch import versions
 from hangwatch.bundle.baseline import read_baseline
 from hangwatch.bundle.folder import RunFolder
-from hangwatch.coordinator import control, strays
+from hangwatch.coordinator import control, split_rendezvous
 from hangwatch.coordinator.downtime import DowntimeWatch
 from hangwatch.coordinator.evidence_collector import EvidenceCollector
 from hangwatch.coordinator.job import Job
@@ -103,7 +103,7 @@ class Coordinator:
             suspended = True
         self._ticked = now
         self._meet_jobs()
-        strays.regroup(self.jobs.all)
+        split_rendezvous.regroup(self.jobs.all)
         self._summary.announce(self.jobs.all, now)
         silent_hosts = self.hosts.silent(now)
         for watcher in self.watchers.values():

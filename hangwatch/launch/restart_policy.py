@@ -11,7 +11,7 @@ from hangwatch.model.verdict import Verdict
 _ENDING_STATUSES = {128 + 1: "SIGHUP", 128 + 2: "SIGINT", 128 + 15: "SIGTERM"}
 
 
-class Fault(NamedTuple):
+class Breakdown(NamedTuple):
     """What ended an attempt. Which rank met it first is chance, so only the line counts."""
 
     what: str  # as "hang (rank-blocked)"
@@ -26,7 +26,7 @@ class Fault(NamedTuple):
 class Attempt(NamedTuple):
     status: int
     signal: str = ""  # that the user or the scheduler sent
-    fault: Fault | None = None
+    fault: Breakdown | None = None
     trained: float = 0.0  # in seconds
     may_have_saved: bool = False  # it left a file that could be a new checkpoint
     never_began: bool = False  # its ranks were seen to meet, and to make no step
@@ -94,7 +94,7 @@ def attempt_of(summary: Summary, status: int, signal: str, may_have_saved: bool)
     )
 
 
-def _fault(verdict: Verdict) -> Fault:
+def _fault(verdict: Verdict) -> Breakdown:
     blamed = sorted({each.frame.place for each in verdict.culprits if each.frame})
     waiting = sorted({each.frame.place for each in verdict.bystanders if each.frame})
     if blamed or (waiting and not verdict.culprits):
@@ -103,4 +103,4 @@ def _fault(verdict: Verdict) -> Fault:
         where = f"of {name_ranks([each.rank for each in verdict.culprits])}"
     else:
         where = ""
-    return Fault(f"{verdict.kind} ({verdict.cause})", where, verdict.step or 0)
+    return Breakdown(f"{verdict.kind} ({verdict.cause})", where, verdict.step or 0)

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from hangwatch.agent.records import ras, recorder, warnings
+from hangwatch.agent.records import ras, recorder_dump, warnings
 from hangwatch.coordinator.records import is_connecting, ras_host
 from hangwatch.model.verdict import Culprit, Verdict
 from hangwatch.redact import redact_text
@@ -105,7 +105,7 @@ def test_a_log_that_is_a_pipe_is_not_read(tmp_path):
 
 def saved(tmp_path, dump, room):
     (tmp_path / "fr").write_bytes(pickle.dumps(dump))
-    return recorder.read(tmp_path / "fr", room, redact_text)
+    return recorder_dump.read(tmp_path / "fr", room, redact_text)
 
 
 def test_a_recorder_loses_its_secrets_and_only_its_oldest_entries(tmp_path):

@@ -4,14 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hangwatch.coordinator.goodput import Goodput, Look
-from hangwatch.launch.restart_policy import Attempt, Fault, attempt_of, decide
+from hangwatch.launch.restart_policy import Attempt, Breakdown, attempt_of, decide
 from hangwatch.model.run import Downtime, Incident, Run
 from hangwatch.model.stack import Frame
 from hangwatch.model.timeouts import Timeouts
 from hangwatch.model.verdict import Bystanders, Verdict
 from tests.coordinator.rig import Rig
 
-FAULT = Fault("crash (exception)", "at train.py:8 in load", 7)
+FAULT = Breakdown("crash (exception)", "at train.py:8 in load", 7)
 FAILED = Attempt(1, fault=FAULT)
 attempts = st.builds(
     Attempt,

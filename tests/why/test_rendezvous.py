@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from hangwatch.coordinator import strays
+from hangwatch.coordinator import split_rendezvous
 from hangwatch.coordinator.jobs import Jobs
 from hangwatch.model.operation import Communicator, Operation
 from hangwatch.model.plan import Policy
@@ -25,7 +25,7 @@ def joining(number, size=2, port="29500", address="node", reached=False, quiet=2
 
 def leaders(jobs, *states):
     jobs.update("node", states)
-    strays.regroup(jobs.all)
+    split_rendezvous.regroup(jobs.all)
     return [job for job in jobs.all if not job.is_stray]
 
 

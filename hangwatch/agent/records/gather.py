@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from hangwatch.agent.rank import RankAgent
-from hangwatch.agent.records import ras, recorder, warnings
+from hangwatch.agent.records import ras, recorder_dump, warnings
 from hangwatch.agent.system import proc
 from hangwatch.deadline import Deadline
 from hangwatch.model.records import RECORDS_S, NcclRecords
@@ -67,7 +67,9 @@ def _recorders(agents: Sequence[RankAgent], room: int) -> Iterator[NcclRecords]:
             while not path.exists() and time.monotonic() < saved_by and _has_nccl(agent):
                 time.sleep(0.05)
             try:
-                yield NcclRecords(recorders={rank: recorder.read(path, room, _redactor(agent))})
+                yield NcclRecords(
+                    recorders={rank: recorder_dump.read(path, room, _redactor(agent))}
+                )
             except FileNotFoundError:
                 continue
             except (OSError, ValueError) as error:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from hangwatch.agent.stacks import outlook, waits, workers
 from hangwatch.agent.stacks.tools import NoStack
 from hangwatch.agent.stacks.variables import Interpreter, LiveThread, Scope, own_frames
-from hangwatch.agent.stacks.waits import Wait
+from hangwatch.agent.stacks.waits import ObjectWait
 from hangwatch.agent.system import holders, mappings
 from hangwatch.model.stack import Completer, Dump, Thread
 from hangwatch.probe.code import is_library
@@ -77,7 +77,7 @@ class _Search:
     ) -> None:
         self._threads, self._source_of, self._deadline = threads, cache(source_of), deadline
         self._interpreters: dict[int, Interpreter | None] = {}
-        self._waits: dict[tuple[int, int], Wait | None] = {}
+        self._waits: dict[tuple[int, int], ObjectWait | None] = {}
         self._deeds: dict[tuple[int, int, tuple[str, ...]], set[Identity]] = {}
         self._outlook = cache(self._read_outlook)
 
@@ -104,7 +104,7 @@ class _Search:
         self._check_time()
         return outlook.outlook_at(outlook.parsed(self._source_of(file)), line)
 
-    def _wait_of(self, interpreter: Interpreter, thread: LiveThread) -> Wait | None:
+    def _wait_of(self, interpreter: Interpreter, thread: LiveThread) -> ObjectWait | None:
         key = thread.pid, thread.tid
         if key not in self._waits:
             wait = waits.wait_in_library(interpreter, thread)
@@ -136,7 +136,9 @@ class _Search:
         wait = waits.library_wait(self._threads[completer.pid, completer.tid].frames)
         return not completer.exact, wait is not None and wait[1] == "item"
 
-    def _workers(self, own: Interpreter, thread: LiveThread, wait: Wait) -> Iterable[Completer]:
+    def _workers(
+        self, own: Interpreter, thread: LiveThread, wait: ObjectWait
+    ) -> Iterable[Completer]:
         """Returns those that the library itself has tied to the wait."""
         objects = own.objects
         if wait.kind == "futures":
@@ -163,7 +165,7 @@ class _Search:
                     found.append(Completer(other.pid, other.tid, exact=True))
         return found
 
-    def _users(self, own: Interpreter, waiter: LiveThread, wait: Wait) -> list[Completer]:
+    def _users(self, own: Interpreter, waiter: LiveThread, wait: ObjectWait) -> list[Completer]:
         """Returns the threads that hold the lock or, failing that, will call what ends the wait."""
         wanted = _identities(own, waiter.pid, wait.on)
         pids = [waiter.pid]

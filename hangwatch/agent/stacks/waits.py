@@ -41,7 +41,7 @@ _LOCKS = ("lock", "RLock", "SemLock")
 _LOADERS = known("loaders")
 
 
-class Wait(NamedTuple):
+class ObjectWait(NamedTuple):
     kind: Kind
     on: list[int]  # the objects
     call: Call
@@ -71,17 +71,17 @@ def may_wait(thread: Thread) -> bool:
     return bool(_IN_C.search(thread.frames[0].source))
 
 
-def wait_in_library(interpreter: Interpreter, thread: LiveThread) -> Wait | None:
+def wait_in_library(interpreter: Interpreter, thread: LiveThread) -> ObjectWait | None:
     found = library_wait([call.frame for call in thread.calls])
     if found is None:
         return None
     call, kind = thread.calls[found[0]], found[1]
     if several := call.variables.get("not_done") or call.variables.get("pending"):
-        return Wait(kind, interpreter.objects.items(several), call)
-    return Wait(kind, [call.variables.get("self", 0)], call)
+        return ObjectWait(kind, interpreter.objects.items(several), call)
+    return ObjectWait(kind, [call.variables.get("self", 0)], call)
 
 
-def wait_in_c(interpreter: Interpreter, thread: LiveThread, outlook: Outlook) -> Wait | None:
+def wait_in_c(interpreter: Interpreter, thread: LiveThread, outlook: Outlook) -> ObjectWait | None:
     """`outlook` is that of its innermost frame."""
     objects, call = interpreter.objects, thread.calls[0]
     scope = interpreter.scope(thread, call)
@@ -97,9 +97,9 @@ def wait_in_c(interpreter: Interpreter, thread: LiveThread, outlook: Outlook) ->
     for node in reversed(locks):
         found = scope.meanings(node)
         if found := [obj for obj in found if objects.is_a(innermost(interpreter, obj), *_LOCKS)]:
-            return Wait("lock", found, call)
+            return ObjectWait("lock", found, call)
     if queues := [obj for obj in queues if objects.is_a(obj, "SimpleQueue")]:
-        return Wait("item", queues, call)
+        return ObjectWait("item", queues, call)
     return None
 
 

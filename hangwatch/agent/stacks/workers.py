@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from hangwatch.agent.stacks.variables import Interpreter, LiveThread
-from hangwatch.agent.stacks.waits import Wait, library_wait
+from hangwatch.agent.stacks.waits import ObjectWait, library_wait
 from hangwatch.model.stack import Completer
 
 Interpreters = Callable[[int], Interpreter | None]  # by pid
@@ -32,7 +32,7 @@ def of_manager(own: Interpreter, thread: LiveThread, others: Interpreters) -> li
     return _chosen(_process_tasks(pids, others), set())
 
 
-def of_pool(own: Interpreter, wait: Wait, others: Interpreters) -> list[Completer]:
+def of_pool(own: Interpreter, wait: ObjectWait, others: Interpreters) -> list[Completer]:
     objects, awaited = own.objects, wait.on[0]
     job = objects.number(objects.attribute(awaited, "_job"))
     workers = objects.attribute(awaited, "_pool")

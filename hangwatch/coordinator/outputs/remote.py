@@ -11,15 +11,15 @@ LAST_WORDS_S = 10.0  # for all of them together, once the job has ended
 
 class Remote:
     def __init__(self, destinations: Destinations) -> None:
-        self._notifiers, self._recorder = [], None
+        self._notifiers, self._history = [], None
         if destinations.notify:
             from hangwatch.coordinator.outputs.notify.notifier import Notifier
 
             self._notifiers = [Notifier(url, name) for url, name in destinations.named()]
         if destinations.history:
-            from hangwatch.coordinator.outputs.recorder import Recorder
+            from hangwatch.coordinator.outputs.history_writer import HistoryWriter
 
-            self._recorder = Recorder(destinations.history)
+            self._history = HistoryWriter(destinations.history)
 
     def notify(self, bundle: Bundle) -> None:
         if self._notifiers:
@@ -28,15 +28,15 @@ class Remote:
                 notifier.post(message)
 
     def record(self, summary: Summary) -> None:
-        if self._recorder:
-            self._recorder.offer(summary)
+        if self._history:
+            self._history.offer(summary)
 
     def flush(self, folder: str) -> None:
         """Waits for what is still on its way. `folder` has the run's summary, if any has."""
         due = time.monotonic() + LAST_WORDS_S
         for notifier in self._notifiers:
             notifier.hurry()
-        if self._recorder:
-            self._recorder.flush(LAST_WORDS_S, folder)
+        if self._history:
+            self._history.flush(LAST_WORDS_S, folder)
         for notifier in self._notifiers:
             notifier.flush(max(0.0, due - time.monotonic()))

@@ -21,7 +21,7 @@ class Side(NamedTuple):
     call: Operation
 
 
-class Branch(NamedTuple):
+class Condition(NamedTuple):
     """Where two ranks' stacks part, in one function."""
 
     ranks: tuple[int, int]
@@ -32,7 +32,7 @@ class MissedStep(Reason):
     what: Literal["metric", "buffers", "backward", "usual-call", "branch"]
     stepping: Side
     rest: Side
-    branch: Branch | None
+    branch: Condition | None
 
 
 def explain(finding: Finding) -> Finding | None:
@@ -72,7 +72,7 @@ def _oldest(analysis: WaitAnalysis, rank: int) -> Operation:
     return min(queue, key=lambda operation: operation.seq, default=awaited)
 
 
-def _branch(analysis: WaitAnalysis, one: Side, other: Side) -> Branch | None:
+def _branch(analysis: WaitAnalysis, one: Side, other: Side) -> Condition | None:
     """Returns None also if the lines of the calls already show where the ranks parted."""
     paths = _path(analysis, one), _path(analysis, other)
     parted = next(((a, b) for a, b in zip(*paths, strict=False) if a.place != b.place), None)
@@ -80,7 +80,7 @@ def _branch(analysis: WaitAnalysis, one: Side, other: Side) -> Branch | None:
         return None  # a library chose between two functions of the user's
     if all(frame is path[-1] for frame, path in zip(parted, paths, strict=True)):
         return None
-    return Branch((one.ranks[0], other.ranks[0]), parted)
+    return Condition((one.ranks[0], other.ranks[0]), parted)
 
 
 def _path(analysis: WaitAnalysis, side: Side) -> list[Frame]:

@@ -19,7 +19,7 @@ _EVERY_S = 300.0  # while there is no new incident; a job may be killed with its
 _WHEN_DOWN_S = 1.0  # at the end of the run, for a database that has failed before
 
 
-class Recorder:
+class HistoryWriter:
     def __init__(self, url: str) -> None:
         self._url = url
         self._outbox = Outbox(1)  # whatever waits there writes the latest summary

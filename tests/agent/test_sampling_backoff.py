@@ -1,17 +1,17 @@
 """When the agent looks at its ranks, on a virtual clock."""
 
 from hangwatch.agent.heartbeat_timer import LOOK_S
-from hangwatch.agent.steadiness import Steadiness
+from hangwatch.agent.sampling_backoff import SamplingBackoff
 from hangwatch.model.rank import Progress, RankState
 
 
 def looks(steps_at, moves=lambda now: now):
     """Returns the times of the looks at two ranks, of which the second may stop moving."""
-    steadiness, found = Steadiness(), []
+    backoff, found = SamplingBackoff(), []
     for now in (turn * LOOK_S for turn in range(240)):
-        if not steadiness.may_skip([now, moves(now)], now):
+        if not backoff.may_skip([now, moves(now)], now):
             progress = Progress(steps=int(steps_at(now)))
-            steadiness.note_look(
+            backoff.note_look(
                 [RankState("w", n, 2, "h", n, progress=progress) for n in (0, 1)], now
             )
             found.append(now)

@@ -15,7 +15,7 @@ _SETTLING_S = 30.0  # of steady steps; until then the job's usual speed is being
 _FEWEST_STEPS = 4  # between two looks; with fewer, the step's time could not be told
 
 
-class Steadiness:
+class SamplingBackoff:
     def __init__(self) -> None:
         self._marks: Sequence[object] = ()
         self._steps: dict[int, int] = {}  # by pid, when they were last counted
