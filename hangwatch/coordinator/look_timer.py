@@ -1,7 +1,7 @@
 """Says when a job that is not calm is worth diagnosing again.
 
-A diagnosis reads every rank, and holds up the heartbeats meanwhile. In a small job it is too quick
-to matter, and every tick has one.
+A diagnosis goes through every rank, and holds up the heartbeats meanwhile. In a small job it is too
+quick to matter, and every tick has one.
 """
 
 from collections.abc import Collection
@@ -11,7 +11,7 @@ from hangwatch.coordinator.census import Census
 from hangwatch.lifecycle.machine import State
 from hangwatch.model.timeouts import Timeouts
 
-_RANKS_PER_S = 2000  # a diagnosis reads about six times as many
+_RANKS_PER_S = 2000  # even a diagnosis of ranks that are in no class reads six times as many
 _FLOOD = 256  # ranks that have stopped moving since the last tick
 
 
@@ -27,8 +27,8 @@ class LookTimer:
     ) -> bool:
         """Call it at each tick, and look if it says so. `beat` is between two heartbeats."""
         before, self._still = self._still, len(census.still)
-        if self._still - before > _FLOOD:  # word of a stall is still pouring in
-            return False
+        if self._still - before > _FLOOD and not census.is_at_standstill:
+            return False  # word of a stall is still pouring in
         news = (
             census.alarms,
             census.is_at_standstill,

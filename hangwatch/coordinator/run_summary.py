@@ -55,9 +55,13 @@ class RunSummary:
         for job in jobs:
             states = job.states.values()
             run.ranks_seen = max(run.ranks_seen, len(job.members))
-            run.operations += sum(state.progress.operations for state in states)
-            run.steps = max([run.steps, *(state.progress.steps for state in states)])
-            run.hosts = tuple(sorted({*run.hosts, *(state.host for state in states)}))
+            hosts = set(run.hosts)
+            for state in states:  # in one pass, since a large job's do not fit in the cache
+                run.operations += state.progress.operations
+                if state.progress.steps > run.steps:
+                    run.steps = state.progress.steps
+                hosts.add(state.host)
+            run.hosts = tuple(sorted(hosts))
             loners += job.size == 1 and job.has_progressed
         return run, loners
 

@@ -13,7 +13,8 @@ from hangwatch.model.timeouts import Timeouts
 
 def settled(ranks: Mapping[int, RankState], timeouts: Timeouts) -> Mapping[int, RankState]:
     """Counts each such operation as queued if a rank has yet to do its part, and else drops it."""
-    unsure = [state for state in ranks.values() if _has_any(state)]
+    # A rank with a signature has none, and is quicker to pass over.
+    unsure = [state for state in ranks.values() if not state.signature and _has_any(state)]
     if not unsure:
         return ranks
     counts = _Counts(ranks, timeouts)

@@ -118,8 +118,10 @@ def _history(state: RankState) -> tuple[object, ...]:
 
 def operation_lines(evidence: Evidence, most_groups: int = _MOST_GROUPS) -> Iterator[str]:
     groups: dict[object, list[int]] = {}
+    entries: dict[object, object] = {}  # each kept once, since most of a large job's repeat
     for rank, state in evidence.ranks.items():
-        groups.setdefault(_history(state), []).append(rank)
+        history = _history(state)
+        groups.setdefault(tuple(map(entries.setdefault, history, history)), []).append(rank)
     groups.pop((), None)
     if groups:
         yield "Last operations, latest last"

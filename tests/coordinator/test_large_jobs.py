@@ -116,7 +116,7 @@ def test_a_large_job_is_diagnosed_once_its_stall_is_known_and_at_once_for_an_idl
     waiting = [rank(number, size, 1.0, call("Barrier")) for number in range(size)]
     news = {1.0: waiting[:5000], 1.5: waiting[5000:10_000], 2.0: waiting[10_000:]}
     news[10.0] = [rank(7, size, 10.0, activity=idle(9.0))]
-    assert looks(size, news) == [0.0, 2.5, 8.5, 10.0]
+    assert looks(size, news) == [0.0, 2.0, 8.0, 10.0]
 
 
 def test_a_large_job_is_diagnosed_once_a_heartbeat_and_when_a_pause_becomes_a_stall():

@@ -116,7 +116,8 @@ class IncidentLog:
             incident.lost = incident.lasted
         async with self._writing:
             if name := incident.bundle:
-                bundle.run = self.describe_run()
+                if not is_new:  # it goes through every rank, and a verdict is waiting
+                    bundle.run = self.describe_run()
                 data = await asyncio.to_thread(pack_bundle, bundle)
                 if not await asyncio.to_thread(self.disk.write_bundle, name, data) and is_new:
                     incident.bundle = None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
+from operator import attrgetter
 
 from hangwatch import __version__
 from hangwatch.coordinator.job import Job
@@ -27,6 +28,7 @@ _HEARTBEATS_PER_S = 300  # from all hosts together
 _MISSED_BEATS = 3
 _MISSED_PULSES_S = 1.5 * PULSE_S  # a pulse can be late, but a stream loses none
 _SILENCE_MARGIN_S = 1.5  # for an agent that is short of CPU
+_HEARD = attrgetter("heard")
 
 
 @dataclass(eq=False)
@@ -73,6 +75,7 @@ class Hosts:
         self.attempt, self.restarts = 0, False
         self.links: dict[str, Link] = {}
         self.interval = _QUICKEST_BEAT_S
+        self._all_agents: list[Agent] = []
         self._jobs = jobs
         self._leader = "", 0  # the coordinator's own host, and its full_limit
         self._is_leader_ending = False
@@ -83,7 +86,10 @@ class Hosts:
         details = codec.decode_host(hello.host_details) if hello.host_details else None
         link = self.links.setdefault(hello.host, Link())
         link.details = link.details or details
-        agent = link.agents.setdefault(hello.guest, Agent(time.monotonic()))
+        if hello.guest not in link.agents:
+            link.agents[hello.guest] = Agent(time.monotonic())
+            self._all_agents.append(link.agents[hello.guest])
+        agent = link.agents[hello.guest]
         commands = Commands()
         # A second stream takes over only with its first sound heartbeat.
         agent.commands = agent.commands or commands
@@ -176,12 +182,19 @@ class Hosts:
         """The most seconds between two signs of life from a host."""
         return min(self.interval, PULSE_S)
 
+    @property
+    def _longest_silence(self) -> float:
+        return _SILENCE_MARGIN_S + min(_MISSED_BEATS * self.interval, _MISSED_PULSES_S)
+
     def _silence_at(self, now: float) -> Callable[[Agent], bool]:
-        since = now - _SILENCE_MARGIN_S - min(_MISSED_BEATS * self.interval, _MISSED_PULSES_S)
+        since = now - self._longest_silence
         return lambda agent: agent.heard + agent.leeway < since
 
     def silent(self, now: float) -> dict[str, float]:
         """Returns how long each host with running ranks has been missed, in any thread."""
+        # Each tick asks, and the answer is nearly always none. This pass is the quicker by far.
+        if now - min(map(_HEARD, self._all_agents), default=now) <= self._longest_silence:
+            return {}
         is_silent = self._silence_at(now)
         return {
             name: now - agent.heard
