@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from benchmarks.figures import Figure, Options
 from benchmarks.fleet import is_right
 from benchmarks.fleet_ranks import RANKS_PER_HOST, FleetJob, FleetRank
+from hangwatch.coordinator.server.process import OBJECTS_PER_COLLECTION
 from hangwatch.diagnosis.classes import signature_of
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.operation import Channel, Communicator, Operation
@@ -64,6 +65,7 @@ def _after_two_rounds(ranks: dict[int, RankState]) -> Evidence:
 
 def _timed(evidence: Evidence) -> tuple[float, Verdict | None]:
     parse_ranges.cache_clear()  # which signing the states has filled
+    gc.collect()  # or it would pay for what the run before has left
     began = time.process_time()
     verdict = diagnose(evidence)
     return time.process_time() - began, verdict
@@ -79,6 +81,15 @@ def _senders_seconds(size: int) -> float:
 
 
 def measure(_options: Options) -> Iterator[Figure]:
+    usual = gc.get_threshold()
+    gc.set_threshold(OBJECTS_PER_COLLECTION)  # as in the coordinator, where a diagnosis runs
+    try:
+        yield from _figures()
+    finally:
+        gc.set_threshold(*usual)
+
+
+def _figures() -> Iterator[Figure]:
     few, many = _senders_seconds(_SENDERS), _senders_seconds(10 * _SENDERS)
     note = f"{few:.3f} s for {_SENDERS:,} ranks, {many:.3f} s for {10 * _SENDERS:,}"
     what = "ten times as many ranks send to a stuck rank 0"

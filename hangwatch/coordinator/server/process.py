@@ -48,7 +48,7 @@ _NO_RANKS_HINT = (
     "`hangwatch doctor -- LAUNCHER`"
 )
 # At Python's default, a large job's diagnosis sets off passes over the objects of every stream.
-_OBJECTS_PER_COLLECTION = 50_000
+OBJECTS_PER_COLLECTION = 50_000
 _STOP = "stop"  # a signal to a coordinator that runs alone, which is not the end of the job
 
 
@@ -93,7 +93,7 @@ def _is_stopped(pid: int) -> bool:
 async def serve(folder: RunFolder, destinations: Destinations, supervised: bool) -> None:
     """Serves until the job has exited or, with no supervisor to say so, its ranks are gone."""
     never_wait()
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
 
     def tell(line: str) -> None:
         if supervised:
