@@ -1,7 +1,6 @@
 """Feeds one job's life cycle with events, and carries out its actions."""
 
 import asyncio
-import gc
 import time
 from collections.abc import Awaitable, Callable, Collection
 
@@ -15,7 +14,6 @@ from hangwatch.coordinator.outputs.incident_log import IncidentLog
 from hangwatch.coordinator.records import collect_records
 from hangwatch.diagnosis.stacks import native_frame
 from hangwatch.lifecycle.machine import Action, Event, EventKind, State, step
-from hangwatch.lifecycle.witnesses import LARGE_JOB
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.run import Bundle, Stall
 from hangwatch.model.verdict import Verdict
@@ -73,8 +71,6 @@ class Watcher:
     async def _step(self, event: Event) -> list[Event]:
         # Heartbeats go on arriving meanwhile. They replace a rank's state and never change one.
         self.state, actions = await asyncio.to_thread(step, self.state, event, time.monotonic())
-        if len(event.evidence.ranks) >= LARGE_JOB:
-            gc.collect(1)  # a diagnosis refers to itself, and would keep every rank's old state
         is_new = self.state.resolved < _REPORTS_BEFORE_LEARNING - 1
         self.job.learner.paused = self.state.hang is not None and is_new
         answers = []

@@ -77,7 +77,8 @@ def busy_trail(state: RankState, dump: Dump) -> list[Thread]:
         state, quiet_for=1, activity=Activity(Blocker("running"), ticking=ticking)
     )
     evidence = Evidence(state.size, {state.rank: busy}, dumps={state.rank: dump})
-    return WaitAnalysis(evidence).graph.trail(state.rank).threads
+    analysis = WaitAnalysis(evidence)
+    return analysis.graph.trail(state.rank).threads
 
 
 def _explained(finding: Finding) -> Finding:

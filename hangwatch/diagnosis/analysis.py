@@ -1,6 +1,7 @@
 """One question about one job: its evidence, its wait graph, and how long to be patient."""
 
 from functools import cached_property
+from weakref import proxy
 
 from hangwatch.diagnosis.graph.edges import Node
 from hangwatch.diagnosis.graph.wait_graph import WaitGraph
@@ -13,8 +14,10 @@ class WaitAnalysis(JobView):
     def __init__(self, evidence: Evidence, is_stall: bool = False) -> None:
         super().__init__(evidence)
         self.is_stall = is_stall  # asks whom the job waits for, and not whether it will go on
-        self.patience = Patience(self, is_stall)
-        self.graph = WaitGraph(self)
+        # A cycle of references would keep a large job's old heartbeats until the next collection.
+        view = proxy(self)
+        self.patience = Patience(view, is_stall)
+        self.graph = WaitGraph(view)
 
     @cached_property
     def deadlocked(self) -> set[Node]:

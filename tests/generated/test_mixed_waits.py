@@ -1,9 +1,13 @@
 """What holds for every verdict, whichever kinds of wait meet."""
 
+import gc
+import weakref
+
 from msgspec.structs import replace
 
-from hangwatch.diagnosis import suspect
+from hangwatch.diagnosis import find, suspect
 from hangwatch.diagnosis.classes import signature_of
+from hangwatch.report.wording.verdict import worded
 from hangwatch.verdicts import diagnose, diagnose_stall
 from tests.generated.mixed_waits import mixed_job
 
@@ -29,6 +33,19 @@ def test_a_chain_closes_just_for_a_wait_cycle_and_classes_change_nothing():
                 assert bool(verdict.cycle) == (verdict.cause == "wait-cycle"), seed
                 causes.add(verdict.cause)
     assert len(causes) >= 10
+
+
+def test_a_diagnosis_is_freed_without_the_garbage_collector():
+    gc.disable()
+    try:
+        for seed, job in JOBS[:300]:
+            if finding := find(signed(job)):
+                worded(finding)
+                parts = [weakref.ref(finding.analysis), weakref.ref(finding.analysis.needs)]
+                del finding
+                assert [part() for part in parts] == [None, None], seed
+    finally:
+        gc.enable()
 
 
 def test_no_proof_rests_on_a_guess_and_every_culprit_is_asked_for_its_stacks():
