@@ -38,6 +38,7 @@ _LONGEST = (
     "tests/nccl/test_torch.py",
     "tests/cluster/",
     "tests/frameworks/test_horovod.py",
+    "tests/why/test_chains.py",
     "tests/postmortem/test_crashes.py",
     "tests/postmortem/test_attach.py",
     "tests/run/test_installation.py",

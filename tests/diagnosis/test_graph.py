@@ -261,6 +261,14 @@ def test_pollers_that_outlast_the_users_limit_do_not_convict_a_rank_that_has_not
     assert blame(*ranks, timeout=60) == ("rank-blocked", [1, 2])
 
 
+def test_ranks_in_a_long_sleep_wait_for_a_stuck_rank_but_not_for_one_in_a_call():
+    sleepers = [rank(r, 3, 20, activity=idle(20, "sleep", may_wake=True)) for r in (1, 2)]
+    stuck = rank(0, 3, 20, activity=idle(20, "socket", may_wake=True))
+    assert blamed(diagnose_stall(evidence_of(stuck, *sleepers))) == ("rank-blocked", [0])
+    waiting = reducing(0, 3, 20)
+    assert blamed(diagnose_stall(evidence_of(waiting, *sleepers))) == ("rank-blocked", [1, 2])
+
+
 def test_one_rank_that_retries_is_to_blame_while_the_others_wait_for_it():
     ranks = polling(0, 3), reducing(1, 3, 20), reducing(2, 3, 20)
     assert blamed(diagnose_stall(evidence_of(*ranks))) == ("rank-blocked", [0])

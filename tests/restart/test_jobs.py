@@ -86,6 +86,7 @@ def test_what_an_attempt_leaves_is_ended_and_named_once_it_has_done_its_work(job
         fi
         grep -s State /proc/$(cat left)/status | grep -v zombie
         wc -c <copy
+        sleep 3  # on a busy machine, the coordinator that records the status is slow to start
         exit 4
     """
     job = jobs.run("sh", jobs.script(script, "job.sh"), options=["--restart=1"])

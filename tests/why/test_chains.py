@@ -214,6 +214,12 @@ prepare() if comm.rank == 1 else await_data()
 """
 
 
+def await_pauses(jobs):
+    """All these imports at once would starve the tests that run beside them."""
+    for job in jobs:
+        wait_until(lambda job=job: "STALL" in job.stderr or "HANG" in job.stderr, "a pause")
+
+
 @pytest.fixture(scope="module")
 def started(tmp_path_factory):
     jobs = Crowd(tmp_path_factory.mktemp("chains"), SHORT_STALL)
@@ -223,8 +229,10 @@ def started(tmp_path_factory):
         return jobs.run(*command, script, free_address())
 
     found = {name: start([python_in("torch")], source) for name, source in WITH_TORCH.items()}
+    await_pauses(found.values())
     found["jax"] = start(mpirun(2, "stack"), UNDER_JAX)
     found["commit"] = start(mpirun(2, "stack"), JAX_COMMIT)
+    await_pauses(found.values())
     for name, (environment, source, _) in INSIDE.items():
         found[name] = start([python_in(environment)], textwrap.dedent(source))
     for healthy in (False, True):

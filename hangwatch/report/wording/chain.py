@@ -109,7 +109,7 @@ def _with_stack(analysis: WaitAnalysis, node: ThreadNode, link: ChainLink) -> Ch
         link = replace(link, frame=_place(stacks.own_frames(thread)) or stacks.native_frame(thread))
         if stopped_by := stacks.stopped_by(thread, analysis.dumps[node.rank]):
             return replace(link, doing=f"stopped by {stopped_by}")
-    if node.rank in analysis.graph.pollers and not node.index:
+    if state.activity and state.activity.polls and not node.index:
         return replace(link, doing="polling", waits="a polling loop")
     if on is None or on.kind == "running":
         return replace(link, doing=phrases.work(state) if not node.index else "running")

@@ -147,7 +147,7 @@ def _own_wait(analysis: WaitAnalysis, rank: int, thread: Thread | None, on: Bloc
         return f"waiting in {wait.name} {pipe}" if wait else f"waiting {pipe}"
     if wait:
         return f"waiting in {wait.name}"
-    if rank in analysis.graph.pollers:
+    if rank in analysis.graph.pollers and state.activity and state.activity.polls:
         return "polling"
     return phrases.blocker(on)
 

@@ -35,7 +35,7 @@ def who_waits(finding: Finding, culprits: Collection[int]) -> str:
         return ""
     ranks = "1 rank waits" if count == 1 else f"{count:,} ranks wait"
     if analysis.graph.pollers and not analysis.waits:
-        return f", and {ranks} in a polling loop, perhaps for {phrases.them(culprits)}"
+        return f", and {ranks} in a sleep, perhaps for {phrases.them(culprits)}"
     text = f", and {ranks} for {phrases.them(culprits)}"
     # Behind a queue, a rank's line does not show what it waits in.
     waits = analysis.class_waits.values()

@@ -15,10 +15,10 @@ class Polls(Source):
 
     @cached_property
     def _pollers(self) -> set[int]:
-        """The most ranks that poll in one function, if they are at least half of the job."""
+        """The most ranks that sleep in one function, if they are at least half of the job."""
         by_function: dict[tuple[str, str] | None, set[int]] = {}
         for rank, state in self.view.free.items():
-            if state.activity and state.activity.polls and self.view.is_idle(state):
+            if _sleeps(state) and self.view.is_idle(state):
                 frame = self.view.line_of(rank)
                 function = (frame.file, frame.function) if frame else None
                 by_function.setdefault(function, set()).add(rank)
@@ -30,11 +30,16 @@ class Polls(Source):
     @cached_property
     def _awaited(self) -> frozenset[int]:
         others = frozenset(self.view.heard.keys() - self._pollers)
-        if len(others) == 1 < len(self._pollers):
+        # One long sleep looks like a slow poll, so more is guessed only once all were seen to wake.
+        activities = (self.view.ranks[rank].activity for rank in self._pollers)
+        all_wake = all(activity and activity.polls for activity in activities)
+        if all_wake and len(others) == 1 < len(self._pollers):
             return others
-        # Among several that differ, those in a call are only waiting too.
+        # Otherwise those in a call are only waiting too.
         if len(self._pollers) > len(others):
             return others.intersection(self.view.free)
+        if not all_wake:
+            return frozenset()
         # In a tie, the pollers may as well be retrying while the others wait unseen.
         return frozenset(rank for rank in others if self._waits_for_nobody(self.view.ranks[rank]))
 
@@ -44,3 +49,10 @@ class Polls(Source):
         if state.rank not in self.view.free:
             return False
         return self.view.is_surely_idle(state) or not self.view.is_idle(state)
+
+
+def _sleeps(state: RankState) -> bool:
+    activity = state.activity
+    if activity is None or state.life != "running":
+        return False
+    return activity.polls or activity.blocker.kind == "sleep"
