@@ -1,9 +1,13 @@
 """The first bundle of a large job's hang, which is small enough not to hold up the verdict."""
 
+from typing import TypeVar
+
 from msgspec.structs import replace
 
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.run import Bundle
+
+B = TypeVar("B", bound=Bundle)
 
 EXCERPT_NOTE = (
     "This copy of the bundle has only the hosts on which the verdict was confirmed. "
@@ -11,7 +15,7 @@ EXCERPT_NOTE = (
 )
 
 
-def excerpt_of(bundle: Bundle) -> Bundle:
+def excerpt_of(bundle: B) -> B:
     """Keeps the hosts of the witnesses, and leaves out the others."""
     evidence = bundle.evidence
     ranks = {rank: evidence.ranks[rank] for rank in evidence.earlier}

@@ -16,8 +16,9 @@ from hangwatch.bundle.files import write_whole
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.run import Bundle
 from hangwatch.model.stack import Dump, Frame, PackedDumps
-from hangwatch.report.stacks import stacks_text
+from hangwatch.report.stacks import dump_lines, ending_lines, operation_lines
 from hangwatch.report.text import verdict_text
+from hangwatch.terminal import printable
 
 # Pieces are large, since zlib gives up the GIL for each, and has to wait to get it back.
 _RANKS_A_PIECE = 512
@@ -30,22 +31,48 @@ def write_bundle(path: Path, bundle: Bundle) -> None:
 
 
 def pack_bundle(bundle: Bundle) -> bytes:
-    file = io.BytesIO()
-    manifest = format.Manifest(
-        format.FORMAT, format.VERSION, __version__, bundle.run, bundle.incident, bundle.hosts
-    )
-    # Level 3 packs this JSON nearly as well as the default 6, in a third of the time.
-    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
-        archive.writestr(format.VERDICT_TEXT, verdict_text(bundle))
-        archive.writestr(format.STACKS_TEXT, stacks_text(bundle.evidence))
-        archive.writestr(format.MANIFEST, json.format(json.encode(manifest)))
-        with archive.open(format.EVIDENCE, "w") as member:
-            member.writelines(_evidence_pieces(bundle.evidence))
-        with archive.open(format.STACKS, "w") as member:
-            member.writelines(_stack_pieces(bundle.evidence.dumps))
-        for name, content in records.members(bundle.records) if bundle.records else ():
-            archive.writestr(name, content)
-    return file.getvalue()
+    return Packer(bundle.evidence).pack(bundle)
+
+
+class Packer:
+    """Packs one incident's bundle as often as it changes, and its ranks only once.
+
+    They are nearly all of a large job's bundle. Packed, they take an eighth of the memory.
+    """
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._endings = list(ending_lines(evidence))
+        self._operations = list(operation_lines(evidence))
+        self._file = io.BytesIO()
+        with self._archive() as archive:
+            with archive.open(format.EVIDENCE, "w") as member:
+                member.writelines(_evidence_pieces(evidence))
+            self._end = self._file.tell()
+        self._directory = self._file.getvalue()[self._end :]
+
+    def _archive(self) -> zipfile.ZipFile:
+        # Level 3 packs this JSON nearly as well as the default 6, in a third of the time.
+        return zipfile.ZipFile(self._file, "a", zipfile.ZIP_DEFLATED, compresslevel=3)
+
+    def pack(self, bundle: Bundle) -> bytes:
+        """Returns the bundle with the ranks that were packed, whichever it has by now."""
+        self._file.seek(self._end)
+        self._file.write(self._directory)
+        self._file.truncate()
+        manifest = format.Manifest(
+            format.FORMAT, format.VERSION, __version__, bundle.run, bundle.incident, bundle.hosts
+        )
+        dumps = bundle.evidence.dumps
+        lines = (*self._endings, *dump_lines(dumps, all_native=True), *self._operations)
+        with self._archive() as archive:
+            archive.writestr(format.VERDICT_TEXT, verdict_text(bundle))
+            archive.writestr(format.STACKS_TEXT, "".join(f"{printable(s)}\n" for s in lines))
+            archive.writestr(format.MANIFEST, json.format(json.encode(manifest)))
+            with archive.open(format.STACKS, "w") as member:
+                member.writelines(_stack_pieces(dumps))
+            for name, content in records.members(bundle.records) if bundle.records else ():
+                archive.writestr(name, content)
+        return self._file.getvalue()
 
 
 def _parts(by_rank: dict[int, T]) -> Iterator[tuple[bytes, dict[int, T]]]:

@@ -13,12 +13,13 @@ from hangwatch.model.timeouts import Timeouts
 
 _RANKS_PER_S = 2000  # even a diagnosis of ranks that are in no class reads six times as many
 _FLOOD = 256  # ranks that have stopped moving since the last tick
+_LULL_S = 2.0  # a flood can pause, as when a switch or the coordinator itself is busy
 
 
 class LookTimer:
     def __init__(self, timeouts: Timeouts) -> None:
         self._timeouts = timeouts
-        self._looked = -inf
+        self._looked = self._flooded = -inf
         self._news: object = None  # as of then
         self._still = 0
 
@@ -27,7 +28,9 @@ class LookTimer:
     ) -> bool:
         """Call it at each tick, and look if it says so. `beat` is between two heartbeats."""
         before, self._still = self._still, len(census.still)
-        if self._still - before > _FLOOD and not census.is_at_standstill:
+        if self._still - before > _FLOOD:
+            self._flooded = now
+        if now - self._flooded < _LULL_S and not census.is_at_standstill:
             return False  # word of a stall is still pouring in
         news = (
             census.alarms,

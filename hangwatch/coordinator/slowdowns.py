@@ -7,12 +7,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from hangwatch.coordinator.evidence_collector import EvidenceCollector
-from hangwatch.coordinator.outputs.incident_log import IncidentLog
+from hangwatch.coordinator.outputs.incident_log import IncidentLog, OpenBundle
 from hangwatch.coordinator.throughput import Throughput
 from hangwatch.diagnosis.slow.growth import Growth
 from hangwatch.diagnosis.slow.pace import Streak
 from hangwatch.diagnosis.slow.slowdown import judge
-from hangwatch.model.run import Bundle
 from hangwatch.model.speed import Loss
 from hangwatch.model.verdict import Verdict
 from hangwatch.report.wording.slow.slowdowns import slowdown_verdict
@@ -30,7 +29,7 @@ class _Asked(NamedTuple):
 
 class _Open(NamedTuple):
     streak: Streak
-    bundle: Bundle
+    bundle: OpenBundle
 
 
 class SlowdownWatcher:

@@ -10,7 +10,7 @@ from hangwatch.coordinator.evidence_collector import EvidenceCollector
 from hangwatch.coordinator.job import Job
 from hangwatch.coordinator.look_timer import LookTimer
 from hangwatch.coordinator.outputs.error_log import surviving
-from hangwatch.coordinator.outputs.incident_log import IncidentLog
+from hangwatch.coordinator.outputs.incident_log import IncidentLog, OpenBundle
 from hangwatch.coordinator.records import collect_records
 from hangwatch.diagnosis.stacks import native_frame
 from hangwatch.lifecycle.machine import Action, Event, EventKind, State, step
@@ -36,7 +36,7 @@ class Watcher:
         self._incident_log, self._start, self._kill = incident_log, start, kill
         self.busy = asyncio.Lock()
         self._timer = LookTimer(self.job.timeouts)
-        self._bundle: Bundle | None = None
+        self._bundle: OpenBundle | None = None
         self._stalls: dict[str, Stall] = {}  # by place, the latest told last
 
     async def look(self, silent_hosts: Collection[str]) -> None:
@@ -135,13 +135,14 @@ class Watcher:
         else:
             log.end(next(reversed(self._stalls.values())), action.seconds, action.text)
 
-    async def _add_records(self, bundle: Bundle) -> None:
+    async def _add_records(self, bundle: OpenBundle) -> None:
         if not self.job.restarted:  # or its name now means other processes
-            bundle.records = await collect_records(self.collector.hosts, self.job.name, bundle)
+            latest = replace(bundle, evidence=self.collector.evidence())
+            bundle.records = await collect_records(self.collector.hosts, self.job.name, latest)
             if bundle.records:
                 await self._incident_log.save(bundle)
 
-    async def _add_other_ranks(self, bundle: Bundle) -> None:
+    async def _add_other_ranks(self, bundle: OpenBundle) -> None:
         """Replaces the excerpt that was written with the verdict."""
         collector, log = self.collector, self._incident_log
         say("adding the other ranks and their stacks to the bundle")
@@ -150,13 +151,13 @@ class Watcher:
             if self._bundle is bundle and self.state.is_hung:  # or there is no ground for a signal
                 bundle.evidence = await collector.with_fallback_stacks(bundle.evidence)
             bundle.hosts = collector.host_details()
-        await log.save(bundle)
+        await log.save_whole(bundle)
         if name := bundle.incident.bundle:
             evidence = bundle.evidence
             dumped = sum(dump.source != "none" for dump in evidence.dumps.values())
             say(f"stacks of {dumped:,}/{evidence.size:,} ranks: {log.disk.path_of(name)}")
 
-    async def _complete(self, bundle: Bundle | None) -> None:
+    async def _complete(self, bundle: OpenBundle | None) -> None:
         """Adds to a hang's bundle what the verdict did not wait for."""
         with surviving():
             if bundle and bundle.evidence.witnesses:

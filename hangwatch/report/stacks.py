@@ -9,20 +9,14 @@ from hangwatch.model.evidence import Evidence
 from hangwatch.model.operation import SEQUENCED, Operation
 from hangwatch.model.ranges import format_ranges
 from hangwatch.model.rank import RankState
-from hangwatch.model.stack import Frame
+from hangwatch.model.stack import Dump, Frame
 from hangwatch.report.tree import Node, Stacks, ending_stacks, gaps, merge, native_stacks
 from hangwatch.report.wording import phrases
-from hangwatch.terminal import printable
 
 _LAST_OPERATIONS = 5
 _MOST_GROUPS = 32
 _TAGGED = ("send", "receive")
 _INDEX = attrgetter("index")
-
-
-def stacks_text(evidence: Evidence) -> str:
-    lines = (*stack_lines(evidence, all_native=True), *operation_lines(evidence))
-    return "".join(f"{printable(line)}\n" for line in lines)
 
 
 def _ranks(ranks: Iterable[int]) -> str:
@@ -37,8 +31,8 @@ def _frame_lines(frame: Frame, indent: str) -> Iterator[str]:
         yield f"{indent}    {frame.source}"
 
 
-def _tree_lines(evidence: Evidence) -> Iterator[str]:
-    for group, root in merge(evidence.dumps).items():
+def _tree_lines(dumps: dict[int, Dump]) -> Iterator[str]:
+    for group, root in merge(dumps).items():
         yield f"Stacks of the {group}, innermost call last"
         # A branch is indented only where ranks part ways.
         todo: list[tuple[Node, str, bool]] = [(n, "  ", True) for n in reversed(root.branches())]
@@ -53,7 +47,7 @@ def _tree_lines(evidence: Evidence) -> Iterator[str]:
             forks = len(branches) > 1 or any(len(n.ranks) < len(node.ranks) for n in branches)
             todo += [(branch, indent, forks) for branch in reversed(branches)]
         yield ""
-    for gap, ranks in gaps(evidence.dumps).items():
+    for gap, ranks in gaps(dumps).items():
         yield from (f"{_ranks(ranks)}: {gap}", "")
 
 
@@ -66,12 +60,21 @@ def _sections(titled: dict[str, Stacks]) -> Iterator[str]:
         yield ""
 
 
-def stack_lines(evidence: Evidence, all_native: bool = False) -> Iterator[str]:
-    """Yields where ranks ended, where they stand, and native stacks for those with no other."""
-    yield from _sections(ending_stacks(evidence.ranks))
-    yield from _tree_lines(evidence)
-    dumps = {r: d for r, d in evidence.dumps.items() if all_native or d.source == "none"}
-    yield from _sections(native_stacks(dumps))
+def stack_lines(evidence: Evidence) -> Iterator[str]:
+    yield from ending_lines(evidence)
+    yield from dump_lines(evidence.dumps)
+
+
+def ending_lines(evidence: Evidence) -> Iterator[str]:
+    """Yields where ranks ended."""
+    return _sections(ending_stacks(evidence.ranks))
+
+
+def dump_lines(dumps: dict[int, Dump], all_native: bool = False) -> Iterator[str]:
+    """Yields where ranks stand, and native stacks for those with no other."""
+    yield from _tree_lines(dumps)
+    native = {rank: dump for rank, dump in dumps.items() if all_native or dump.source == "none"}
+    yield from _sections(native_stacks(native))
 
 
 def describe_operation(operation: Operation, state: RankState) -> str:

@@ -119,6 +119,14 @@ def test_a_large_job_is_diagnosed_once_its_stall_is_known_and_at_once_for_an_idl
     assert looks(size, news) == [0.0, 2.0, 8.0, 10.0]
 
 
+def test_a_lull_in_the_word_of_a_stall_sets_off_no_diagnosis_of_the_ranks_still_to_be_heard():
+    size = 12_000
+    waiting = [rank(number, size, 1.0, call("Barrier")) for number in range(size)]
+    early = {1.0: waiting[:5000], 1.5: [rank(7, size, 10.0, activity=idle(9.0))]}
+    assert looks(size, early | {2.5: waiting[5000:]})[:2] == [0.0, 2.5]
+    assert looks(size, early)[:2] == [0.0, 3.0]  # the others do keep moving
+
+
 def test_a_large_job_is_diagnosed_once_a_heartbeat_and_when_a_pause_becomes_a_stall():
     assert looks(20_000, {}, beat=4) == [0.0, 4.0, 8.0]
     assert looks(30_000, {3.0: [rank(7, 30_000, 15.0)]}) == [0.0, 3.0]

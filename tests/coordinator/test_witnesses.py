@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from zipfile import ZipFile
 
 import pytest
 from msgspec.structs import replace
@@ -198,6 +199,32 @@ def test_a_kill_waits_for_the_whole_bundle_and_asks_all_hosts_again(tmp_path):
     play(fleet, is_killed)
     assert fleet.asked() == [WITNESSES, HOSTS - WITNESSES, HOSTS]
     assert len(read_bundle(fleet.bundle).evidence.dumps) == SIZE
+
+
+def test_a_hang_that_clears_keeps_every_rank_in_its_bundle_and_few_in_memory(tmp_path):
+    fleet = Fleet(tmp_path)
+    hung = list(fleet.states)
+
+    async def hang():
+        await fleet.until(fleet.is_complete)
+        (watcher,) = fleet.rig.coordinator.watchers.values()
+        assert {state.host for state in watcher._bundle.evidence.ranks.values()} == WITNESSES
+        for number in range(SIZE):
+            fleet.move(number)
+        for host in HOSTS:
+            fleet.beat(host)
+        await fleet.until(lambda: read_bundle(fleet.bundle).incident.resolved)
+
+    asyncio.run(hang())
+    evidence = read_bundle(fleet.bundle).evidence
+    assert list(map(evidence.ranks.get, range(SIZE))) == hung
+    assert len(evidence.dumps) == SIZE
+    with ZipFile(fleet.bundle) as archive:
+        assert len(archive.namelist()) == len(set(archive.namelist()))
+        assert (
+            f"[ranks 0-{CULPRIT - 1},{CULPRIT + 1}-{SIZE - 1}]\n    Barrier"
+            in archive.read("stacks.txt").decode()
+        )
 
 
 def test_a_stack_that_is_taken_after_its_rank_has_moved_says_so(tmp_path):

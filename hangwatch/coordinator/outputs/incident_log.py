@@ -11,7 +11,7 @@ from hangwatch.bundle.excerpt import excerpt_of
 from hangwatch.bundle.folder import RunFolder
 from hangwatch.bundle.format import bundle_name
 from hangwatch.bundle.verdict_file import shortened, write_verdict_file
-from hangwatch.bundle.write import pack_bundle
+from hangwatch.bundle.write import Packer, pack_bundle
 from hangwatch.coordinator.outputs.disk import WRITE_S, Disk
 from hangwatch.coordinator.outputs.hook import LONGEST_HOOK_S, run_hook
 from hangwatch.coordinator.outputs.remote import Remote
@@ -32,6 +32,17 @@ _MOST_INCIDENTS = 500  # in the summary, which holds no evidence
 _MOST_CULPRITS = 64  # of each, there
 _MOST_BYSTANDERS = 5
 _MOST_WAITING = 16
+
+
+class OpenBundle(Bundle):
+    """The bundle of an incident that may yet change."""
+
+    packer: Packer | None = None  # has a large job's ranks, of which the evidence keeps a few
+
+    def pack(self) -> bytes:
+        if self.packer:
+            return self.packer.pack(self)
+        return pack_bundle(self)
 
 
 class IncidentLog:
@@ -63,19 +74,19 @@ class IncidentLog:
 
     async def open(
         self, verdict: Verdict | None, evidence: Evidence, hosts: tuple[Host, ...]
-    ) -> Bundle:
+    ) -> OpenBundle:
         """Records a new incident and makes it known. With no verdict, it is a snapshot.
 
-        If only witnesses were asked, it writes an excerpt, and the caller has to save the whole.
+        If only witnesses were asked, it writes an excerpt, and `save_whole` has to follow.
         """
         if verdict and (known := self._take_inherited(verdict)):
-            return Bundle(self.describe_run(), known, evidence, hosts)
+            return OpenBundle(self.describe_run(), known, evidence, hosts)
         number = self.incidents[-1].number + 1 if self.incidents else 1
         name = bundle_name(number, verdict)
         incident = Incident(number, self._plan.run.job_id, utc_now(), verdict, name)
         incident.gpus = _gpus_of(verdict, evidence)
         self.incidents.append(incident)
-        bundle = Bundle(self.describe_run(), incident, evidence, hosts)
+        bundle = OpenBundle(self.describe_run(), incident, evidence, hosts)
         incident.began = round(max(0.0, bundle.run.seconds - _age(verdict, evidence)), 1)
         await self._trim()
         first = bundle
@@ -102,7 +113,7 @@ class IncidentLog:
                 return incident
         return None
 
-    async def resolve(self, bundle: Bundle, lasted: float) -> None:
+    async def resolve(self, bundle: OpenBundle, lasted: float) -> None:
         incident = bundle.incident
         incident.resolved, incident.lasted = True, lasted
         await self.save(bundle)
@@ -110,7 +121,17 @@ class IncidentLog:
         terminal.say(f"RESOLVED: the {kind} is over, after {format_duration(lasted)}")
         self._pass_on(bundle)
 
-    async def save(self, bundle: Bundle, is_new: bool = False) -> None:
+    async def save_whole(self, bundle: OpenBundle) -> None:
+        """Replaces an excerpt on disk, and lets go of the states of the ranks that it lacked.
+
+        Later heartbeats take their place, and the coordinator has no room for both.
+        """
+        async with self._writing:
+            bundle.packer = await asyncio.to_thread(Packer, bundle.evidence)
+            bundle.evidence = excerpt_of(bundle).evidence
+        await self.save(bundle)
+
+    async def save(self, bundle: OpenBundle, is_new: bool = False) -> None:
         incident = bundle.incident
         if incident.verdict and incident.verdict.kind == "hang":
             incident.lost = incident.lasted
@@ -118,7 +139,7 @@ class IncidentLog:
             if name := incident.bundle:
                 if not is_new:  # it goes through every rank, and a verdict is waiting
                     bundle.run = self.describe_run()
-                data = await asyncio.to_thread(pack_bundle, bundle)
+                data = await asyncio.to_thread(bundle.pack)
                 if not await asyncio.to_thread(self.disk.write_bundle, name, data) and is_new:
                     incident.bundle = None
         latest = next((each for each in reversed(self.incidents) if each.verdict), None)

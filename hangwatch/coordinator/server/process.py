@@ -47,8 +47,10 @@ _NO_RANKS_HINT = (
     "no rank seen yet. If the job runs on other hosts, give --listen :0, and check them with "
     "`hangwatch doctor -- LAUNCHER`"
 )
-# At Python's default, a large job's diagnosis sets off passes over the objects of every stream.
+# A collection goes through the objects of every stream, which takes seconds in a large job. So the
+# more streams there are, the more new objects it waits for.
 OBJECTS_PER_COLLECTION = 50_000
+_OBJECTS_PER_HOST = 64
 _STOP = "stop"  # a signal to a coordinator that runs alone, which is not the end of the job
 
 
@@ -93,7 +95,6 @@ def _is_stopped(pid: int) -> bool:
 async def serve(folder: RunFolder, destinations: Destinations, supervised: bool) -> None:
     """Serves until the job has exited or, with no supervisor to say so, its ranks are gone."""
     never_wait()
-    gc.set_threshold(OBJECTS_PER_COLLECTION)
 
     def tell(line: str) -> None:
         if supervised:
@@ -192,6 +193,7 @@ async def _watch(
     hint_at = alive_at + _NO_RANKS_S
     awaits_job = not supervised and not coordinator.plan.run.command
     while True:
+        gc.set_threshold(OBJECTS_PER_COLLECTION + _OBJECTS_PER_HOST * len(coordinator.hosts.links))
         try:
             word, _, rest = (
                 await asyncio.wait_for(lines.get(), coordinator.tick_seconds)
