@@ -137,9 +137,11 @@ def _share_words(changed: dict[str, Any]) -> None:
         changed["phase"] = shared(phase)
     if activity := changed.get("activity"):
         activity.blocker = shared(activity.blocker)
+    if signature := changed.get("signature"):
+        changed["signature"] = shared(signature)
     for device in changed.get("gpus", ()):
-        if device.reading:
-            device.reading.name = shared(device.reading.name)
+        if gpu := device.reading:
+            gpu.name, gpu.clock, gpu.top_clock = shared((gpu.name, gpu.clock, gpu.top_clock))
 
 
 def _operations(

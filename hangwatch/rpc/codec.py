@@ -1,6 +1,7 @@
 """Model types as the bytes that messages carry."""
 
 from functools import lru_cache
+from sys import intern
 from typing import Any
 
 import msgspec
@@ -47,7 +48,8 @@ _folded = lru_cache(1024)(folded)
 def decode_communicator(data: bytes) -> Communicator:
     """Returns one object to all the members that are as far on in a communicator."""
     comm = _decode_communicator(data)
-    comm.members = _folded(comm.members)  # the MPI shim writes them plain
+    comm.members = intern(_folded(comm.members))  # the MPI shim writes them plain
+    comm.name = intern(comm.name)
     return comm
 
 

@@ -30,20 +30,6 @@ def total(stretches: Iterable[Progress]) -> Progress:
     return found
 
 
-def between(first: dict[int, Progress], last: dict[int, Progress]) -> dict[int, Progress]:
-    """Returns the progress between two readings, for each rank that was heard from in between."""
-    return {
-        rank: combined(progress, first[rank], -1)
-        for rank, progress in last.items()
-        if rank in first and progress.seconds > first[rank].seconds
-    }
-
-
-def add(totals: dict[int, Progress], stretches: dict[int, Progress]) -> None:
-    for rank, stretch in stretches.items():
-        totals[rank] = combined(totals[rank], stretch) if rank in totals else stretch
-
-
 def step_seconds(stretch: Progress) -> float:
     return stretch.seconds / stretch.steps if stretch.steps > 0 else 0.0
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hangwatch.diagnosis.slow import counters
+from hangwatch.diagnosis.slow.by_rank import ProgressByRank
 from hangwatch.model.rank import Progress, RankState
 
 # A step is seen up to a heartbeat late. With this many of either, a lap is a quarter off at most.
@@ -13,7 +14,7 @@ _STEPS = _BEATS = 4
 class Lap(NamedTuple):
     first_step: int
     lead: Progress  # of the rank whose steps are counted
-    ranks: dict[int, Progress]
+    ranks: Mapping[int, Progress]
 
     @property
     def step(self) -> float:
@@ -25,7 +26,7 @@ class LapTimer:
         self.loop = ""
         self._lead: int | None = None
         self._steps = 0
-        self._start: dict[int, Progress] | None = None
+        self._start: ProgressByRank | None = None
 
     def interrupt(self) -> None:
         """Drops the lap under way, which says nothing about the job's speed."""
@@ -59,9 +60,11 @@ class LapTimer:
             is_sharp = lead.steps - first.steps >= _STEPS or seconds >= _BEATS * beat
             if seconds < max(shortest, beat / 2) or not is_sharp:
                 return None
-        self._start = {rank: s.progress for rank, s in states.items() if s.life == "running"}
-        self._start[self._lead] = lead
+        self._start = ProgressByRank()
+        for rank, state in states.items():
+            if state.life == "running" or rank == self._lead:
+                self._start[rank] = state.progress
         if start is None:
             return None
-        ranks = counters.between(start, self._start)
+        ranks = self._start.since(start)
         return Lap(start[self._lead].steps, ranks[self._lead], ranks)

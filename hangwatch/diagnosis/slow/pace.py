@@ -4,6 +4,7 @@ from collections import deque
 from statistics import fmean, median
 
 from hangwatch.diagnosis.slow import counters
+from hangwatch.diagnosis.slow.by_rank import ProgressByRank
 from hangwatch.diagnosis.slow.laps import Lap
 from hangwatch.model.rank import Progress
 from hangwatch.model.speed import Loss, Speed
@@ -59,7 +60,7 @@ class Streak:
         self.first_step, self.first = first.first_step, first.lead
         self.laps: deque[Progress] = deque(maxlen=_MOST_LAPS)
         self.are_slow: deque[bool] = deque(maxlen=_MOST_LAPS)
-        self.ranks: dict[int, Progress] = {}  # in the slow ones but the first, which is mixed
+        self.ranks = ProgressByRank()  # in the slow ones but the first, which is mixed
         self.seconds = self.lost = 0.0
         self.ended_after = 0.0  # the seconds until the end of the last slow lap
         self.is_reported = False
@@ -78,7 +79,7 @@ class Pace:
     def __init__(self, timeouts: Timeouts, baseline: Speed | None = None) -> None:
         self._timeouts, self._baseline = timeouts, baseline
         self._history = _History(timeouts)
-        self.usual_ranks: dict[int, Progress] = {}
+        self.usual_ranks = ProgressByRank()
         self._usual_lead = Progress()
         self._samples_per_step = 0.0
         self._longest_loss = 0.0
@@ -123,14 +124,14 @@ class Pace:
             self._history.add(lap.lead)
         if not is_slow:
             if _SLOW * lap.step < counters.step_seconds(self._usual_lead):  # that was warm-up
-                self.usual_ranks, self._usual_lead = {}, Progress()
-            counters.add(self.usual_ranks, lap.ranks)
+                self.usual_ranks, self._usual_lead = ProgressByRank(), Progress()
+            self.usual_ranks.add(lap.ranks)
             self._usual_lead = counters.combined(self._usual_lead, lap.lead)
 
     def _extend(self, streak: Streak, lap: Lap, is_slow: bool) -> None:
         # A pause in the middle of a loss is no part of its explanation.
         if is_slow and streak.laps and (len(streak.laps) < 2 or lap.step < 4 * streak.step):
-            counters.add(streak.ranks, lap.ranks)
+            streak.ranks.add(lap.ranks)
         streak.laps.append(lap.lead)
         streak.are_slow.append(is_slow)
         streak.seconds += lap.lead.seconds

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from hangwatch.diagnosis.slow import counters
 from hangwatch.diagnosis.slow.bottleneck import Bottleneck
+from hangwatch.diagnosis.slow.by_rank import ProgressByRank
 from hangwatch.diagnosis.slow.explain import Explainer
 from hangwatch.diagnosis.slow.growth import Growth
 from hangwatch.diagnosis.slow.laps import Lap
@@ -23,7 +24,7 @@ _KEPT_PROFILES = 16
 class Account:
     def __init__(self) -> None:
         self.lead = Progress()
-        self._ranks: dict[int, Progress] = {}
+        self._ranks = ProgressByRank()
         self._slow_seconds = 0.0
         self._profiles: dict[bool, dict[int, Profile]] = {False: {}, True: {}}  # by `in_loss`
         self._lines: Counter[tuple[Frame, str]] = Counter()
@@ -33,7 +34,7 @@ class Account:
         self.lead = counters.combined(self.lead, lap.lead)
         if in_loss:
             self._slow_seconds += lap.lead.seconds
-        counters.add(self._ranks, lap.ranks)
+        self._ranks.add(lap.ranks)
 
     def add_profile(self, rank: int, profile: Profile, in_loss: bool, weight: int) -> None:
         """Keeps a rank's profile, and counts its lines as `weight` seconds of the run."""
@@ -54,7 +55,7 @@ class Account:
         in_loss = self._slow_seconds > self.lead.seconds / 2
         profiles = self._profiles[in_loss] or self._profiles[not in_loss]
         step = counters.step_seconds(self.lead)
-        return Growth(Loss(step=step, after=self._ranks, profiles=profiles))
+        return Growth(Loss(step=step, after=dict(self._ranks), profiles=profiles))
 
     def bottleneck(self, states: Mapping[int, RankState]) -> Bottleneck:
         return Explainer(self.growth(), states).bottleneck()
@@ -78,8 +79,8 @@ class Account:
 
     def _shares(self) -> tuple[Shares, ...]:
         groups: list[tuple[dict[str, float], list[int]]] = []
-        for rank, progress in sorted(self._ranks.items()):
-            own = counters.scaled(progress, 1).phase_seconds
+        for rank in sorted(self._ranks):
+            own = counters.scaled(self._ranks[rank], 1).phase_seconds
             gaps = [_gap(own, first) for first, _ in groups]
             if len(groups) < _MOST_GROUPS and min(gaps, default=1) > _ALIKE:
                 groups.append((own, [rank]))
