@@ -22,7 +22,6 @@ from hangwatch.coordinator.server.hosts import Hosts
 from hangwatch.coordinator.slowdowns import SlowdownWatcher
 from hangwatch.coordinator.throughput import Throughput
 from hangwatch.coordinator.watcher import Watcher
-from hangwatch.diagnosis.deaths import obeyed_signal
 from hangwatch.errors import UserError
 from hangwatch.lifecycle.machine import State
 from hangwatch.model.plan import Plan
@@ -222,7 +221,7 @@ class Coordinator:
         job = max(reversed(self.watchers), key=lambda each: each.size, default=None)
         if job is None or self._ending or self.watchers[job].state.hang:
             return ""
-        return obeyed_signal(list(job.states.values()), job.size)
+        return job.obeyed_signal
 
     async def snapshot(self) -> list[str]:
         self._meet_jobs()

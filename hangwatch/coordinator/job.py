@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from hangwatch.coordinator.census import Census
+from hangwatch.coordinator.direct_calls import with_direct_calls
 from hangwatch.coordinator.learned_pauses import PauseLearner
-from hangwatch.diagnosis.nccl import with_direct_calls
-from hangwatch.diagnosis.unconfirmed import settled
+from hangwatch.coordinator.unconfirmed import settled
+from hangwatch.diagnosis.deaths import is_teardown
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.plan import Policy
 from hangwatch.model.profile import Profile
@@ -52,6 +53,14 @@ class Job:
     def is_calm(self) -> bool:
         """Whether all its ranks are moving, so that no rule can have anything to say."""
         return not (self.census.still or self.census.leaving or self.strays)
+
+    @property
+    def obeyed_signal(self) -> str:
+        """The signal that every rank died of, or handled before it left, if there is one."""
+        names = [_obeyed_signal(state) for state in self.states.values()]
+        if len(names) < self.size or not all(names):
+            return ""
+        return next(iter(names), "")
 
     def is_restart(self, newcomer: RankState) -> bool:
         """Tells a new attempt from the real rank that follows a script's Python of preparation."""
@@ -121,3 +130,11 @@ class Job:
             awake_for=None if self._suspended_at is None else now - self._suspended_at,
             timeouts=self.timeouts,
         )
+
+
+def _obeyed_signal(state: RankState) -> str:
+    if state.exit is None:
+        return ""
+    if is_teardown(state):
+        return state.exit.signal or "SIGINT"
+    return state.exit.handled

@@ -14,9 +14,7 @@ _STEP_SAMPLES = 9  # a median of these is not moved by a checkpoint or two
 def _is_inside_operation(state: RankState) -> bool:
     if state.nccl and state.nccl.direct and work_of(state):
         return True
-    return any(
-        operation.mode != "async" and operation.kind != "local" for operation in state.pending
-    )
+    return state.awaits_others
 
 
 class PauseLearner:

@@ -7,8 +7,9 @@ state moves between them, so that they can part again if they prove to be indepe
 from collections.abc import Sequence
 
 from hangwatch.coordinator.job import Job
-from hangwatch.diagnosis.causes.rendezvous import are_one_job, is_at_rendezvous
+from hangwatch.diagnosis.causes.rendezvous import is_at_rendezvous
 from hangwatch.model.rank import RankState
+from hangwatch.model.timeouts import Timeouts
 
 
 def regroup(jobs: Sequence[Job]) -> None:
@@ -19,11 +20,23 @@ def regroup(jobs: Sequence[Job]) -> None:
     waiting = [job for job in jobs if not job.strays and job not in led and _lacks_ranks(job)]
     if len(waiting) > 1:
         states = [state for job in waiting for state in job.states.values()]
-        if are_one_job(states, waiting[0].timeouts):
+        if _are_one_job(states, waiting[0].timeouts):
             waiting[0].strays = tuple(waiting[1:])
             led.update(waiting[1:])
     for job in jobs:
         job.is_stray = job in led
+
+
+def _are_one_job(states: Sequence[RankState], timeouts: Timeouts) -> bool:
+    """Tells whether ranks of jobs that each lack some are the parts of one.
+
+    Independent jobs look the same while their other ranks are late, so none may be on its way.
+    """
+    ranks = sorted(state.rank for state in states)
+    if ranks != list(range(len(ranks))) or all(state.size != len(ranks) for state in states):
+        return False
+    patience = timeouts.missing_host.seconds if any(state.latecomers for state in states) else 0
+    return all(state.rendezvous and state.quiet_for >= patience for state in states)
 
 
 def _lacks_ranks(job: Job) -> bool:

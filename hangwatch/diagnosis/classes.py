@@ -62,7 +62,7 @@ def _is_plain_waiter(state: RankState) -> bool:
             return False
         if not call.in_main_thread:
             return False
-    return any(call.mode != "async" and call.kind != "local" for call in state.pending)
+    return state.awaits_others
 
 
 def _call(op: Operation) -> tuple[object, ...]:

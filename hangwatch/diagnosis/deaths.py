@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from hangwatch.model import signals
 from hangwatch.model.operation import Operation
 from hangwatch.model.rank import Exit, RankState
+from hangwatch.model.stack import Frame, innermost_user_frame
 from hangwatch.model.timeouts import Timeouts
 from hangwatch.probe.frameworks import known
 
@@ -137,8 +138,16 @@ def last_operation(state: RankState) -> Operation | None:
             return next((o for o in under_way if o.awaited_by == call.index), call)
     last = state.recent[-1] if state.recent else None
     if last and last.failed:
-        return next((o for o in state.recent + state.pending if o.awaited_by == last.index), last)
+        return next((o for o in state.operations if o.awaited_by == last.index), last)
     return under_way[-1] if under_way and not end_of(state).failure else None
+
+
+def last_line(state: RankState) -> Frame | None:
+    """Returns the line on which a rank raised, was struck or left, or else that of its call."""
+    end = end_of(state)
+    frames = end.failure.frames if end.failure else end.frames
+    call = last_operation(state)
+    return innermost_user_frame(frames) or (call and call.site) or next(iter(frames), None)
 
 
 def earliest(failed: Sequence[RankState], timeouts: Timeouts) -> list[RankState]:
@@ -175,7 +184,7 @@ def starter(rivals: Sequence[RankState]) -> RankState | None:
     for state in rivals:
         end = end_of(state)
         # A library may abort or exit when it loses a peer, but only inside one of its calls.
-        chose_to = bool(end.frames) and not _is_inside_a_call(state)
+        chose_to = bool(end.frames) and not state.is_in_call
         if end.signal in FAULTS or chose_to or (end.failure and not is_teardown(state)):
             return state
     if starved := [state for state in rivals if end_of(state).out_of_memory]:
@@ -188,7 +197,7 @@ def starter(rivals: Sequence[RankState]) -> RankState | None:
         if len(odd := list(filter(is_odd, rivals))) == 1:
             return odd[0]
     # The survivors go on until they need the dead rank. A true order of deaths overrules that.
-    free = [state for state in rivals if not _is_inside_a_call(state)]
+    free = [state for state in rivals if not state.is_in_call]
     timed = all(end_of(state).at and state.host == rivals[0].host for state in rivals)
     return free[0] if len(free) == 1 and (free[0] is rivals[0] or not timed) else None
 
@@ -196,21 +205,3 @@ def starter(rivals: Sequence[RankState]) -> RankState | None:
 def _all_may_be_sigkill(states: Sequence[RankState]) -> bool:
     ends = map(end_of, states)
     return all(end.signal in ("", "SIGKILL") and end.status is None for end in ends)
-
-
-def _is_inside_a_call(state: RankState) -> bool:
-    return any(operation.mode != "async" for operation in state.pending)
-
-
-def obeyed_signal(ranks: Sequence[RankState], size: int) -> str:
-    """Names the signal that every rank of a job died of, or handled before it left."""
-    if len(ranks) < size or not all(state.exit for state in ranks):
-        return ""
-    names = []
-    for state in ranks:
-        end = end_of(state)
-        if is_teardown(state):
-            names.append(end.signal or "SIGINT")
-        else:
-            names.append(end.handled)
-    return names[0] if names and all(names) else ""

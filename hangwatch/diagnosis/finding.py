@@ -102,6 +102,8 @@ def blame_call(analysis: WaitAnalysis, rank: int, call: Operation) -> Blame:
 
 def blame_trail(analysis: WaitAnalysis, rank: int) -> Blame:
     """Places a rank in the last of its threads that it waits for."""
+    if rank not in analysis.ranks:
+        return Blame()
     state, threads = analysis.ranks[rank], analysis.graph.trail(rank).threads
     sites = (operation.site for operation in state.pending if operation.mode == "blocking")
     return Blame(stacks.phase_of(state, threads), stacks.frame_of(threads) or next(sites, None))

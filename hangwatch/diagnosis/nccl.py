@@ -3,20 +3,11 @@
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
-from msgspec.structs import replace
-
 from hangwatch.model.nccl import NcclComm, NcclOperation
-from hangwatch.model.operation import ANY, Communicator, Operation, OperationKind
+from hangwatch.model.operation import ANY
 from hangwatch.model.ranges import format_ranges
 from hangwatch.model.rank import RankState
 from hangwatch.probe.members import folded
-
-_KINDS: dict[str, OperationKind] = {
-    "Send": "send",
-    "Recv": "receive",
-    "Broadcast": "rooted",
-    "Reduce": "rooted",
-}
 
 
 class Group:
@@ -101,56 +92,3 @@ def hidden_work(state: RankState) -> str:
         pending = {operation.name.replace("_", "").lower() for operation in state.pending}
         names = [name for name in names if name.lower() in pending]
     return next(reversed(names), "")
-
-
-def with_direct_calls(ranks: Mapping[int, RankState]) -> dict[int, RankState]:
-    """Adds the NCCL calls that no adapter saw to each rank's operations and communicators."""
-    direct = [state for state in ranks.values() if state.nccl and state.nccl.direct]
-    groups = groups_of(ranks) if direct else {}
-    return {**ranks, **{state.rank: _with_calls(state, groups) for state in direct}}
-
-
-def _with_calls(state: RankState, groups: Mapping[int, Group]) -> RankState:
-    assert state.nccl is not None
-    # A process with several GPUs in a communicator has come as far as the last of them.
-    slowest: dict[int, NcclComm] = {}
-    for comm in sorted(state.nccl.comms, key=lambda comm: (comm.seq, -len(unfinished(comm)))):
-        slowest.setdefault(comm.hash, comm)
-    comms, calls = [], []
-    for comm in slowest.values():
-        group = groups[comm.hash]
-        key = comm.hash // 2 + 1 if group.members else 0
-        if key:
-            channels = tuple(replace(c, peer=group.rank_at(c.peer)) for c in comm.messages)
-            name = f"NCCL communicator {comm.hash:#x}"
-            comms.append(Communicator(key, name, group.members, comm.seq, comm.exact, channels))
-        calls += [_call(op, key, group) for op in comm.operations]
-    calls.sort(key=lambda call: call.index)
-    return replace(
-        state,
-        communicators=(*state.communicators, *comms),
-        pending=(*state.pending, *(call for call in calls if call.duration is None)),
-        recent=(*state.recent, *(call for call in calls if call.duration is not None)),
-        complete=state.complete and state.nccl.complete,
-    )
-
-
-def _call(op: NcclOperation, key: int, group: Group) -> Operation:
-    duration = op.duration
-    # NCCL does not report this one's end. It is taken to last while any member is behind.
-    if duration is None and not op.launched and (not key or op.seq <= group.passed):
-        duration = 0.0
-    return Operation(
-        index=op.index,
-        name=op.name,
-        kind=_KINDS.get(op.name, "collective"),
-        mode="queued",
-        comm=key,
-        seq=op.seq,
-        peer=group.rank_at(op.peer),
-        nbytes=op.nbytes,
-        must_match=bool(op.seq),
-        dtype=op.dtype,
-        age=op.age,
-        duration=duration,
-    )

@@ -316,7 +316,7 @@ def _engine_wait(state: RankState) -> Operation | None:
 
 
 def _attends(state: RankState, still: float) -> bool:
-    inside = state.polling or any(operation.mode != "async" for operation in state.pending)
+    inside = state.polling or state.is_in_call
     return state.life == "gone" or (inside and state.life != "stopped" and state.quiet_for >= still)
 
 
@@ -333,9 +333,7 @@ def _has_posted(state: RankState, comm: Communicator | None, operation: Operatio
         )
         return comm is not None and comm.seq >= operation.seq and not (raised and state.exit)
     if operation.kind == "finalize":
-        return state.life == "gone" or any(
-            o.kind == "finalize" for o in state.pending + state.recent
-        )
+        return state.life == "gone" or any(o.kind == "finalize" for o in state.operations)
     if any(other.kind == "join" for other in state.pending):
         return True
     if operation.mode == "queued" and comm is not None:
@@ -347,5 +345,5 @@ def _has_posted(state: RankState, comm: Communicator | None, operation: Operatio
     return any(
         (other.kind, other.comm, _tensor(other)) == ("named", operation.comm, _tensor(operation))
         and other.seq >= operation.seq
-        for other in state.pending + state.recent
+        for other in state.operations
     )

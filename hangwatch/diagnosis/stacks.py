@@ -55,6 +55,13 @@ def is_messaging(call: Operation) -> bool:
     return any(word in call_kind(call) for word in _POINT_TO_POINT)
 
 
+def is_making(thread: Thread, call: Operation) -> bool:
+    site = call.site
+    return site is not None and any(
+        (f.file, f.line) == (site.file, site.line) for f in thread.frames
+    )
+
+
 def own_frames(thread: Thread) -> Sequence[Frame]:
     """Returns the thread's frames, without those by which multiprocessing started its process.
 
@@ -199,7 +206,7 @@ def phase_of(state: RankState, threads: Sequence[Thread] = ()) -> str | None:
     functions = {frame.function for thread in threads[:1] for frame in thread.frames}
     if state.has_left or "_shutdown" in functions:
         return "shutdown"
-    began = state.progress.steps or any(o.kind != "init" for o in state.pending + state.recent)
+    began = state.progress.steps or any(o.kind != "init" for o in state.operations)
     if state.probed and not began:
         return "startup" if state.size > 1 else None
     calls = (o for o in state.pending if o.mode == "blocking" and o.in_main_thread)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hangwatch.diagnosis.needs import Need, Needs
-from hangwatch.model.operation import MODES, Operation
+from hangwatch.model.operation import MODES, POLLING, Operation
 from hangwatch.model.rank import RankState
 
 _WAITS = ("wait-all", "wait-any")
@@ -48,7 +48,7 @@ def wait_of(state: RankState, needs: Needs) -> Wait | None:
 
     if state.polling:
         polled = [operation for operation in state.pending if operation.mode == "async"]
-        polled = polled or [Operation(0, "a polling loop", "external")]
+        polled = polled or [Operation(0, POLLING, "external")]
         wait = Wait(
             polled[0], tuple(needs.of(state, o) for o in polled), every=False, blocking=False
         )

@@ -6,6 +6,7 @@ from hangwatch.model.base import Open, Record
 from hangwatch.model.stack import Frame
 
 ANY = -1  # as a peer, root or tag; as a size, unknown
+POLLING = "a polling loop"  # the name of a wait that is in no call
 
 OperationKind = Literal[
     "collective",  # matched by sequence number; cannot finish before every member has begun it

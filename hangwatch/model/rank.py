@@ -8,7 +8,7 @@ from hangwatch.model.base import Open, Record
 from hangwatch.model.diversion import Diversions
 from hangwatch.model.gpu import Device
 from hangwatch.model.nccl import NcclTrace
-from hangwatch.model.operation import Communicator, Operation
+from hangwatch.model.operation import SEQUENCED, Communicator, Operation
 from hangwatch.model.profile import Profile
 from hangwatch.model.stack import Blocker, Child, Frame, Process
 
@@ -173,7 +173,24 @@ class RankState(Record):
         """Tells whether the rank has done no work for so long, and waits for no other rank."""
         if self.activity is None or self.activity.idle_for < seconds:
             return False
-        return all(call.mode == "async" or call.kind == "local" for call in self.pending)
+        return not self.awaits_others
+
+    @property
+    def is_in_call(self) -> bool:
+        return any(call.mode != "async" for call in self.pending)
+
+    @property
+    def awaits_others(self) -> bool:
+        """Whether it is in a call, and not just in one that waits for its own engine or device."""
+        return any(call.mode != "async" and call.kind != "local" for call in self.pending)
+
+    @property
+    def operations(self) -> tuple[Operation, ...]:
+        return self.recent + self.pending
+
+    def collectives(self, comm: int) -> list[Operation]:
+        """Returns those that it remembers on a communicator, the finished ones first."""
+        return [call for call in self.operations if call.comm == comm and call.kind in SEQUENCED]
 
     @property
     def has_left(self) -> bool:

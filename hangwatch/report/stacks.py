@@ -87,12 +87,12 @@ def describe_operation(operation: Operation, state: RankState) -> str:
 
 
 def last_operations(state: RankState, count: int = _LAST_OPERATIONS) -> list[Operation]:
-    return sorted(state.recent + state.pending, key=_INDEX)[-count:]
+    return sorted(state.operations, key=_INDEX)[-count:]
 
 
 def only_counted(state: RankState) -> tuple[str, ...]:
     """Describes the collectives after the last that was recorded, such as DDP's from C++."""
-    known = state.recent + state.pending
+    known = state.operations
     latest: dict[int, float] = {}
     for o in known:
         seq = inf if o.kind in ("named", "join") else o.seq  # those have no order

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
+from hangwatch.coordinator.direct_calls import with_direct_calls
 from hangwatch.coordinator.learned_pauses import PauseLearner
-from hangwatch.diagnosis.nccl import with_direct_calls
 from hangwatch.model.evidence import LearnedPauses
 from hangwatch.model.gpu import Device
 from hangwatch.model.nccl import Link, NcclComm, NcclOperation, NcclTrace

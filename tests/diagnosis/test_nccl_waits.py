@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from hangwatch.diagnosis.unconfirmed import settled
+from hangwatch.coordinator.unconfirmed import settled
 from hangwatch.model.operation import Channel
 from hangwatch.model.rank import Activity, Exit
 from hangwatch.model.timeouts import Timeouts

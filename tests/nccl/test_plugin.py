@@ -11,7 +11,8 @@ import msgspec
 import pytest
 
 from hangwatch.agent.flightlog.nccl import NcclReader
-from hangwatch.diagnosis.nccl import unfinished, with_direct_calls
+from hangwatch.coordinator.direct_calls import with_direct_calls
+from hangwatch.diagnosis.nccl import unfinished
 from hangwatch.model.nccl import Link
 from hangwatch.model.operation import ANY, Channel
 from hangwatch.model.rank import RankState

@@ -172,6 +172,28 @@ CYCLES = {
             fcntl.flock(open("cache.lock", "w"), fcntl.LOCK_EX)
             comm.Barrier()
         """,
+    "a lock that is tried": """
+        def keep():
+            file = open("tried.lock" + str(HEALTHY), "w")
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if HEALTHY:
+                fork.Process(target=read_slowly).start()
+                file.close()
+            comm.Barrier()
+            comm.Barrier()
+        def read_slowly():
+            time.sleep(9)
+        def need():
+            comm.Barrier()
+            file = open("tried.lock" + str(HEALTHY), "w")
+            while True:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    time.sleep(0.1)
+            comm.Barrier()
+        """,
     "a pipe": """
         def keep():
             os.mkfifo("results")
@@ -203,6 +225,26 @@ CYCLES = {
                 comm.Barrier()
         """,
 }
+# It has the file open only during a try. If HEALTHY, it sleeps between two uses of the lock.
+FILELOCK = """
+from filelock import FileLock
+lock = FileLock("dataset.lock" + str(HEALTHY))
+def keep():
+    comm.Barrier()
+    with lock:
+        comm.Barrier()
+        comm.Barrier()
+def need():
+    for pause in [9] * HEALTHY:
+        lock.acquire(), lock.release()
+        comm.Barrier(), comm.Barrier()
+        time.sleep(pause)
+    if not HEALTHY:
+        comm.Barrier(), comm.Barrier()
+        lock.acquire()
+    comm.Barrier()
+need() if comm.rank else keep()
+"""
 POLLS = """
 def prepare():
     time.sleep(3) if HEALTHY else read_for_ever()
@@ -238,6 +280,7 @@ def started(tmp_path_factory):
     for healthy in (False, True):
         head = f"{MPI}HEALTHY = {healthy}\n"
         found["polls", healthy] = start(mpirun(3), head + POLLS)
+        found["filelock", healthy] = start(mpirun(2, "stack"), head + FILELOCK)
         for name, source in CYCLES.items():
             source = f"{head}{textwrap.dedent(source)}need() if comm.rank else keep()"
             found[name, healthy] = start(mpirun(2), source)
@@ -273,17 +316,22 @@ def verdict_in(job, function):
 
 
 @pytest.mark.parametrize(
-    ("name", "holders"),
+    ("name", "holders", "between"),
     [
-        ("a file lock", {"keep", "need"}),
-        ("a pipe", {"keep", "need"}),
-        ("a thread", {"keep", "report"}),
+        ("a file lock", {"keep", "need"}, [("lock", None)]),
+        ("a lock that is tried", {"keep", "need"}, [("lock", None)]),
+        ("filelock", {"keep", "need"}, [("lock", None)]),
+        ("a pipe", {"keep", "need"}, []),
+        ("a thread", {"keep", "report"}, [("thread", "report")]),
     ],
 )
-def test_a_cycle_through_a_collective_and_another_wait_has_both_holders(started, name, holders):
+def test_a_cycle_through_a_collective_and_another_wait_has_both_holders(
+    started, name, holders, between
+):
     verdict = verdict_in(started[name, False], "keep")
     assert blamed(verdict) == ("wait-cycle", [0, 1], holders)
     assert [link["ranks"] for link in verdict["chain"] if link["kind"] == "ranks"] == ["0", "1"]
+    assert links(verdict)[1:] == [("ranks", "need"), *between]
 
 
 def test_ranks_that_poll_for_a_file_wait_for_the_one_that_differs(started):
@@ -308,11 +356,18 @@ def test_the_same_waits_are_no_incident_while_something_can_end_them(started, na
     started[name, True].assert_healthy()
 
 
-@pytest.mark.parametrize("name", ["a file lock", "a pipe"])
-def test_what_a_child_has_taken_over_closes_no_cycle(started, name):
+@pytest.mark.parametrize("name", ["a file lock", "a lock that is tried", "filelock", "a pipe"])
+def test_what_a_child_has_taken_over_or_nobody_wants_yet_closes_no_cycle(started, name):
     job = started[name, True]
     job.assert_healthy()
     assert "wait-cycle" not in [stall["cause"] for stall in verdicts(job)]
+
+
+def test_a_lock_that_another_ranks_child_keeps_leads_to_that_childs_line(started):
+    job = started["a lock that is tried", True]
+    job.assert_healthy()
+    ends = [links(stall)[-2:] for stall in verdicts(job)]
+    assert [("lock", None), ("process", "read_slowly")] in ends
 
 
 def test_a_thread_that_died_under_jax_ends_the_chain(started):

@@ -10,15 +10,16 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from itertools import dropwhile
 
 from msgspec.structs import replace
 
-from hangwatch.agent.stacks import outlook, waits, workers
+from hangwatch.agent.stacks import outlook, polled_locks, waits, workers
 from hangwatch.agent.stacks.tools import NoStack
-from hangwatch.agent.stacks.variables import Interpreter, LiveThread, Scope, own_frames
+from hangwatch.agent.stacks.variables import Call, Interpreter, LiveThread, Scope, own_frames
 from hangwatch.agent.stacks.waits import ObjectWait
 from hangwatch.agent.system import holders, mappings
-from hangwatch.model.stack import Completer, Dump, Thread
+from hangwatch.model.stack import Completer, Dump, Frame, Thread
 from hangwatch.probe.code import is_library
 
 # The methods by which each kind of wait is ended.
@@ -37,7 +38,7 @@ Identity = tuple[object, ...]  # of an object, which two processes may share
 
 
 def with_completers(dump: Dump, source_of: Callable[[str], bytes], deadline: float) -> Dump:
-    """Returns the dump with the completers that were found in time.
+    """Returns the dump with the completers, and the locks that are polled, that were found in time.
 
     A library's own threads always wait for something, so they are looked at only once a wait leads
     to them. A rank that only sits in a collective therefore costs nothing.
@@ -47,7 +48,7 @@ def with_completers(dump: Dump, source_of: Callable[[str], bytes], deadline: flo
     search = _Search(threads, source_of, deadline)
     try:
         for key in queue:
-            thread = threads[key]
+            thread = search.with_polled_lock(threads[key])
             found = search.completers(thread)
             threads[key] = replace(thread, completers=found)
             following = [(each.pid, each.tid) for each in found or ()]
@@ -59,7 +60,7 @@ def with_completers(dump: Dump, source_of: Callable[[str], bytes], deadline: flo
         pass
     finally:
         search.close()
-    marked = (replace(t, completers=threads[t.pid, t.tid].completers) for t in dump.threads)
+    marked = (threads[t.pid, t.tid] if t.tid else t for t in dump.threads)
     return replace(dump, threads=tuple(marked))
 
 
@@ -114,6 +115,19 @@ class _Search:
                 wait = waits.wait_in_c(interpreter, thread, self._outlook(frame.file, frame.line))
             self._waits[key] = wait
         return self._waits[key]
+
+    def with_polled_lock(self, seen: Thread) -> Thread:
+        names = polled_locks.loop_that_tries(seen, self._source_of)
+        own = names and self._interpreter(seen.pid)
+        if not own:
+            return seen
+        for thread in own.threads:
+            # It may have been caught in the midst of a try.
+            calls = list(dropwhile(lambda call: not _is_in(call, seen.frames[0]), thread.calls))
+            if thread.tid == seen.tid and calls:
+                lock = polled_locks.polled_lock(own, thread._replace(calls=calls), names)
+                return replace(seen, blocker=lock or seen.blocker)
+        return seen
 
     def completers(self, seen: Thread) -> tuple[Completer, ...] | None:
         own = waits.may_wait(seen) and self._interpreter(seen.pid)
@@ -256,6 +270,10 @@ class _Search:
             bound = dict.fromkeys(parameters, 0)
             bound.update((key, next(iter(scope.meanings(node)), 0)) for key, node in given.items())
             yield Scope(objects, {**names, **objects.closure(function), **bound}), found[0]
+
+
+def _is_in(call: Call, frame: Frame) -> bool:
+    return call.frame.function == frame.function
 
 
 def _attributes(nodes: list[ast.AST], names: tuple[str, ...]) -> list[ast.Attribute]:

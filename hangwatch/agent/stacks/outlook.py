@@ -41,10 +41,22 @@ def body_of(scope: ast.AST) -> Iterator[ast.AST]:
             queue += ast.iter_child_nodes(node)
 
 
-def outlook_at(module: ast.Module, line: int) -> Outlook:
+def _innermost_body(module: ast.Module, line: int) -> list[ast.AST]:
     nodes = list(body_of(module))
     while inner := [n for n in nodes if isinstance(n, _SCOPES) and _spans(n, line)]:
         nodes = list(body_of(inner[0]))
+    return nodes
+
+
+def loop_around(module: ast.Module, line: int) -> list[ast.AST]:
+    """Returns the nodes of the innermost loop that has the line, if any has."""
+    nodes = _innermost_body(module, line)
+    loops = [node for node in nodes if isinstance(node, _LOOPS) and _spans(node, line)]
+    return [node for loop in loops[-1:] for node in body_of(loop)]
+
+
+def outlook_at(module: ast.Module, line: int) -> Outlook:
+    nodes = _innermost_body(module, line)
     around = [node for node in nodes if _spans(node, line)]
     first = min([line, *(node.lineno for node in around if isinstance(node, _LOOPS))])
     found = Outlook([], [], [], [node for node in nodes if getattr(node, "lineno", 0) >= first])

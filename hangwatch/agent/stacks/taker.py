@@ -8,7 +8,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from hangwatch import signalling
-from hangwatch.agent.stacks import children, debuggers, depth, pyspy, waits
+from hangwatch.agent.stacks import children, debuggers, depth, polled_locks, pyspy, waits
 from hangwatch.agent.stacks.completers import with_completers
 from hangwatch.agent.stacks.sources import Sources
 from hangwatch.agent.stacks.tools import NoStack
@@ -23,6 +23,10 @@ _SEARCH_S = 3.0
 _WIND_UP_S = 0.2
 
 Fallback = Callable[[int, float], list[Thread]]
+
+
+def _may_lead_on(thread: Thread) -> bool:
+    return waits.may_wait(thread) or polled_locks.sleeps(thread)
 
 
 class StackTaker:
@@ -76,18 +80,23 @@ class StackTaker:
 
     def with_completers(self, dump: Dump, deadline: float) -> Dump:
         """Returns the dump with the threads that can end each wait. The rank is not touched."""
-        if dump.source != "py-spy" or not any(map(waits.may_wait, dump.threads)):
+        if dump.source != "py-spy" or not any(map(_may_lead_on, dump.threads)):
             return dump
         # Reading memory can block as reading a file can, and the stacks must not be late for that.
         self._search.seconds = min(_SEARCH_S, deadline - time.monotonic())
         due = time.monotonic() + self._search.seconds - _WIND_UP_S
         try:
-            return self._search.run(lambda: with_completers(dump, self._sources.text, due))
+            found = self._search.run(lambda: with_completers(dump, self._sources.text, due))
         except TimeoutError:
             return dump
         except Exception:  # the stacks are worth having without them
             logging.getLogger("hangwatch").exception("could not follow a wait between threads")
             return dump
+        return replace(found, threads=tuple(map(self._redacted, found.threads)))
+
+    def _redacted(self, thread: Thread) -> Thread:
+        on = thread.blocker
+        return replace(thread, blocker=on and self._sources.secrets.redact_blocker(on))
 
     def _completed(self, thread: Thread) -> Thread:
         secrets = self._sources.secrets

@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 from hangwatch.agent.stacks import pyspy
 from hangwatch.agent.stacks.tools import NoStack
+from hangwatch.agent.system import proc
 from hangwatch.agent.system.objects import VERSIONS, Objects
 from hangwatch.model.stack import Frame
 
-_VERSION = re.compile(r"/lib(?:64)?/python3\.(\d+)/")  # a build without the GIL has a "t" there
+# In the path of its library or of its program. A build without the GIL has a "t" there.
+_VERSION = re.compile(r"/(?:lib|lib64|bin)/python3\.(\d+)/")
 _MOST_MEANINGS = 256
 
 
@@ -42,6 +44,8 @@ class Interpreter:
         """Raises NoStack or OSError if they cannot be read."""
         found = pyspy.variables(pid, deadline)
         files = " ".join(frame.file for thread, _, _ in found for frame in thread.frames)
+        if "/python3." not in files:  # it runs nothing but the user's own code
+            files = proc.link(f"/proc/{pid}/exe") + "/"
         version = _VERSION.search(files)
         if version is None or int(version[1]) not in VERSIONS:
             raise NoStack("the layout of its objects is not known")

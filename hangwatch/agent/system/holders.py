@@ -53,13 +53,21 @@ def of_lock(pid: int, descriptor: int) -> list[int]:
             places.update((other, number) for number, target in files if target.startswith("/"))
     found = set()
     for other, number in places:
-        lines = proc.read(f"/proc/{other}/fdinfo/{number}").splitlines()
-        held = [_lock(line.split()[1:]) for line in lines if line.startswith("lock:")]
-        if any(lock is None or each.extent == lock.extent for each in held):
+        if any(lock is None or each.extent == lock.extent for each in _held(other, number)):
             found.add(other)
     if proc.stat(taker) and not any(proc.descriptors(taker).values()):  # it is another user's
         found.add(taker)
     return sorted(found, key=lambda other: (other != taker, other == pid, other))
+
+
+def lockers(path: str) -> list[int]:
+    """Returns the processes that have any lock on a file."""
+    return sorted({pid for pid, descriptor in openers(path) if _held(pid, descriptor)})
+
+
+def _held(pid: int, descriptor: int) -> list[_Lock]:
+    lines = proc.read(f"/proc/{pid}/fdinfo/{descriptor}").splitlines()
+    return [_lock(line.split()[1:]) for line in lines if line.startswith("lock:")]
 
 
 def _lock(words: list[str]) -> _Lock:

@@ -14,7 +14,7 @@ from hangwatch.diagnosis.deaths import (
     is_consequence,
     is_shutdown,
     is_teardown,
-    last_operation,
+    last_line,
     only_left,
     starter,
     was_dismissed,
@@ -22,7 +22,7 @@ from hangwatch.diagnosis.deaths import (
 )
 from hangwatch.diagnosis.finding import Blame, Fault, Finding
 from hangwatch.model.rank import DATA, Exit, RankState
-from hangwatch.model.stack import Frame, innermost_user_frame
+from hangwatch.model.stack import Frame
 from hangwatch.model.verdict import Cause, Confidence
 from hangwatch.probe.frameworks import is_in, known
 
@@ -186,12 +186,9 @@ def lost_a_loader_worker(state: RankState) -> bool:
 
 
 def _frame(state: RankState) -> Frame | None:
-    end = end_of(state)
-    frames = end.failure.frames if end.failure else end.frames
     if lost_a_loader_worker(state):
         return None
-    call = last_operation(state)
-    return innermost_user_frame(frames) or (call and call.site) or next(iter(frames), None)
+    return last_line(state)
 
 
 def _phase(state: RankState) -> str | None:

@@ -16,7 +16,7 @@ from hangwatch.diagnosis.finding import (
     unexplained,
 )
 from hangwatch.diagnosis.graph.edges import Certainty
-from hangwatch.diagnosis.graph.wait_graph import End
+from hangwatch.diagnosis.graph.wait_graph import End, ranks_in
 from hangwatch.model.operation import ANY, Operation
 from hangwatch.model.verdict import Confidence
 
@@ -32,14 +32,10 @@ class Cycle(Fault):
 
 def prove(analysis: WaitAnalysis) -> Finding | None:
     ends = analysis.graph.cycles_among(analysis.deadlocked)
-    members = _members(ends)
+    members = ranks_in(ends)
     if not members or _is_still_forming(analysis, members):
         return None
     return _explain(analysis, ends, "proven")
-
-
-def _members(ends: list[End]) -> set[int]:
-    return set().union(*(end.ranks for end in ends))
 
 
 def _is_still_forming(analysis: WaitAnalysis, members: set[int]) -> bool:
@@ -50,7 +46,7 @@ def _is_still_forming(analysis: WaitAnalysis, members: set[int]) -> bool:
     waits = (analysis.waits[rank] for rank in members if rank in analysis.waits)
     awaited = {need.ranks for wait in waits for need in wait.needs}
     arrivals = filter(analysis.has_just_moved, frozenset().union(*awaited))
-    return any(o.mode != "async" for rank in arrivals for o in analysis.ranks[rank].pending)
+    return any(analysis.ranks[rank].is_in_call for rank in arrivals)
 
 
 def through(analysis: WaitAnalysis, late: set[int]) -> Finding | None:
@@ -61,7 +57,7 @@ def through(analysis: WaitAnalysis, late: set[int]) -> Finding | None:
     ends = [end for end in cycles if not late.isdisjoint(end.ranks)]
     if not ends:
         return None
-    members = _members(ends)
+    members = ranks_in(ends)
     if any(end.weakest == Certainty.GUESS for end in ends):
         return _explain(analysis, ends, "possible")
     return _explain(analysis, ends, judged(analysis, members))
@@ -69,7 +65,7 @@ def through(analysis: WaitAnalysis, late: set[int]) -> Finding | None:
 
 def judge(analysis: WaitAnalysis, ends: list[End]) -> Finding | None:
     """Judges cycles that cannot be proved: a thread might communicate, or a count is in doubt."""
-    members = _members(ends)
+    members = ranks_in(ends)
     if not members or not all(_is_late(analysis, rank) for rank in members):
         return None
     if listeners := [rank for rank in sorted(members) if _only_listens(analysis, rank)]:
@@ -102,7 +98,7 @@ def _only_listens(analysis: WaitAnalysis, rank: int) -> bool:
 
 
 def _explain(analysis: WaitAnalysis, ends: list[End], confidence: Confidence) -> Finding:
-    ranks, waits = sorted(_members(ends)), analysis.waits
+    ranks, waits = sorted(ranks_in(ends)), analysis.waits
     calls = {rank: waits[rank].operation for rank in ranks if rank in waits}
     if len(calls) == len(ranks) and (found := mismatch.of_names(analysis, calls, confidence)):
         return found

@@ -93,9 +93,8 @@ def _on_communicator(analysis: WaitAnalysis, comm: Communicator) -> Finding | No
         if not (state and theirs and theirs.exact and _has_settled(analysis, state)):
             return None
         reached[rank] = theirs.seq
-        for operation in state.recent + state.pending:
-            if operation.comm == comm.key and operation.kind in SEQUENCED:
-                by_seq.setdefault(operation.seq, {})[rank] = operation
+        for operation in state.collectives(comm.key):
+            by_seq.setdefault(operation.seq, {})[rank] = operation
     for seq, made in sorted(by_seq.items()):
         if any(len(_sides(made, read)) > 1 for read in _ASPECTS.values()):
             calls = {rank: call for first, call in made.items() for rank in classes[first]}

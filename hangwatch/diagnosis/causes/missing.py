@@ -15,7 +15,7 @@ def judge(analysis: WaitAnalysis, unseen: set[int]) -> Finding | None:
     patience, timeouts, evidence = analysis.patience, analysis.timeouts, analysis.evidence
     waited, _ = analysis.quiet_times(analysis.waits)
     if OUTSIDE in unseen:
-        if waited < (patience.fixed() or patience.seconds(timeouts.connected)):
+        if waited < patience.of_job(timeouts.connected):
             return None
         return unexplained(analysis, Unexplained("other-world"))
     # Past Init the rank certainly exists, and it is only hangwatch that cannot see it.
@@ -24,7 +24,7 @@ def judge(analysis: WaitAnalysis, unseen: set[int]) -> Finding | None:
     is_hasty = evidence.many_hosts and evidence.hurried
     if at_start and unseen.isdisjoint(analysis.ranks) and not is_hasty:
         return _at_start(analysis, unseen, waited)
-    if waited < (patience.fixed() or patience.seconds(timeouts.unseen)):
+    if waited < patience.of_job(timeouts.unseen):
         return None
     return unexplained(analysis, Unexplained("unseen", unseen))
 
@@ -34,7 +34,7 @@ def _at_start(analysis: WaitAnalysis, unseen: set[int], waited: float) -> Findin
     latecomer = next((p for rank in analysis.waits for p in analysis.ranks[rank].latecomers), None)
     limit = patience.fixed()
     if latecomer:
-        limit = limit or patience.seconds(timeouts.unsure)
+        limit = patience.of_job(timeouts.unsure)
     if analysis.evidence.many_hosts and not analysis.is_stall:
         limit = max(limit or patience.seconds(timeouts.missing_host), timeouts.missing_host.seconds)
     if waited < (limit or timeouts.missing.seconds):

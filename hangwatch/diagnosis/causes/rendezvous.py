@@ -1,18 +1,12 @@
 """rank-missing, of ranks that are there: they disagree on where to meet, or how many they are."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Literal
 
 from hangwatch.diagnosis.analysis import WaitAnalysis
-from hangwatch.diagnosis.finding import (
-    Fault,
-    Finding,
-    blame_call,
-    judged,
-)
+from hangwatch.diagnosis.finding import Fault, Finding, blame_call, judged
 from hangwatch.model.rank import RankState, Rendezvous
-from hangwatch.model.timeouts import Timeouts
 from hangwatch.probe.frameworks import known
 
 _CALLS = known("rendezvous")
@@ -35,18 +29,6 @@ class LoopbackRendezvous(Fault):
 def is_at_rendezvous(state: RankState) -> bool:
     """Tells whether a rank is in the call that joins it to its job."""
     return state.life == "running" and any(o.name in _CALLS for o in state.pending)
-
-
-def are_one_job(states: Sequence[RankState], timeouts: Timeouts) -> bool:
-    """Tells whether ranks of jobs that each lack some are the parts of one.
-
-    Independent jobs look the same while their other ranks are late, so none may be on its way.
-    """
-    ranks = sorted(state.rank for state in states)
-    if ranks != list(range(len(ranks))) or all(state.size != len(ranks) for state in states):
-        return False
-    patience = timeouts.missing_host.seconds if any(state.latecomers for state in states) else 0
-    return all(state.rendezvous and state.quiet_for >= patience for state in states)
 
 
 def judge(analysis: WaitAnalysis) -> Finding | None:

@@ -7,13 +7,7 @@ from msgspec.structs import replace
 
 from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.diagnosis.deaths import timed_out, was_ended
-from hangwatch.diagnosis.finding import (
-    Blame,
-    Fault,
-    Finding,
-    blame_call,
-    blame_trail,
-)
+from hangwatch.diagnosis.finding import Fault, Finding, blame_call, blame_trail
 from hangwatch.model.rank import RankState
 
 
@@ -48,7 +42,7 @@ def judge(analysis: WaitAnalysis, rivals: Sequence[RankState]) -> Finding | None
     aborted = waiters or aborted
     waiting = {rank for rank in roots if rank in waits and waits[rank].open_needs}
     if waits and (awaited := roots - waits.keys()):
-        culprits = {rank: _blame(before, rank) for rank in awaited}
+        culprits = {rank: blame_trail(before, rank) for rank in awaited}
         return Finding(
             before, "timeout", "likely", TimedOut(aborted, "ranks", awaited), culprits, "crash"
         )
@@ -65,7 +59,7 @@ def _rewound(state: RankState, ago: float) -> RankState:
         return state
     pending = tuple(
         replace(operation, duration=None, failed=False)
-        for operation in sorted(state.recent + state.pending, key=lambda each: each.index)
+        for operation in sorted(state.operations, key=lambda each: each.index)
         if operation.age > ago
         and (operation.duration is None or operation.age - operation.duration <= ago)
     )
@@ -78,9 +72,3 @@ def _rewound(state: RankState, ago: float) -> RankState:
         quiet_for=max(state.quiet_for, ago),
         signature=0,
     )
-
-
-def _blame(analysis: WaitAnalysis, rank: int) -> Blame:
-    if rank not in analysis.ranks:
-        return Blame()
-    return blame_trail(analysis, rank)

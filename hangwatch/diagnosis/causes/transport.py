@@ -6,6 +6,7 @@ from hangwatch.diagnosis import nccl
 from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.diagnosis.finding import Fault, Finding, Unexplained, blame_call, judged, unexplained
 from hangwatch.diagnosis.graph.edges import GpuNode, LinkNode
+from hangwatch.diagnosis.graph.wait_graph import ranks_in
 
 # How far the operation is known to have come.
 Stage = Literal["called", "connecting", "queued", "on-gpu", "untraced", "begun", "sent"]
@@ -42,7 +43,7 @@ def judge(analysis: WaitAnalysis, inside: set[int]) -> Finding | None:
         return Finding(analysis, "gpu-stuck", confidence, StuckGpus(stuck, hidden), culprits)
     cycles = (end for end in ends if end.is_cycle and len(end.ranks) > 1)
     if crossings := [end for end in cycles if not inside.isdisjoint(end.ranks)]:
-        ranks = set().union(*(end.ranks for end in crossings))
+        ranks = ranks_in(crossings)
         culprits = {rank: blame_call(analysis, rank, waits[rank].call) for rank in ranks}
         confidence, fault = judged(analysis, ranks), CrossedQueues(ranks)
         return Finding(

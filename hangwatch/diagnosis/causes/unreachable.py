@@ -43,5 +43,4 @@ def judge(analysis: WaitAnalysis) -> Finding | None:
 
 def _was_at_work(analysis: WaitAnalysis, rank: int) -> bool:
     state = analysis.ranks[rank]
-    is_in_a_call = any(operation.mode != "async" for operation in state.pending)
-    return state.quiet_for > analysis.timeouts.paused_for_work and not is_in_a_call
+    return state.quiet_for > analysis.timeouts.paused_for_work and not state.is_in_call

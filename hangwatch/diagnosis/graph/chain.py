@@ -15,6 +15,7 @@ from hangwatch.diagnosis.graph.edges import (
     rank_of,
 )
 from hangwatch.diagnosis.graph.wait_graph import WaitGraph
+from hangwatch.diagnosis.stacks import is_making
 from hangwatch.diagnosis.view import JobView
 from hangwatch.model.verdict import Closing
 
@@ -60,7 +61,21 @@ def _joined(view: JobView, graph: WaitGraph, way_in: list[Step], rest: list[Step
     for at, (before, step) in enumerate(list(pairwise(way)), 1):
         if _is_guess(graph, before.node, step.node):
             way[at] = step._replace(is_guess=True)
-    return Chain(_shortened(view, way[: len(way_in)]) + _shortened(view, way[len(way_in) :]))
+    steps: list[Step] = []
+    for part in (way[: len(way_in)], way[len(way_in) :]):
+        steps += _shortened(view, [each for step in part for each in _to_caller(view, graph, step)])
+    return Chain(tuple(steps))
+
+
+def _to_caller(view: JobView, graph: WaitGraph, step: Step) -> list[Step]:
+    """Adds the threads through which a rank waits, if another than the main one makes its call."""
+    wait = view.waits.get(rank_of(step.node))
+    if not is_ranks(step.node) or wait is None or wait.call.in_main_thread:
+        return [step]
+    trail = graph.trail(rank_of(step.node))
+    if not any(is_making(thread, wait.call) for thread in trail.threads[1:]):
+        return [step]
+    return [step, *(Step(node, [rank_of(node)], node in trail.guessed) for node in trail.nodes)]
 
 
 def _place(view: JobView, rank: int) -> Hashable:

@@ -31,6 +31,10 @@ class End(NamedTuple):
     weakest: Certainty  # of its edges
 
 
+def ranks_in(ends: Iterable[End]) -> set[int]:
+    return set().union(*(end.ranks for end in ends))
+
+
 class Trail(NamedTuple):
     """A rank's main thread, and then each node of its own that the one before waits for."""
 
@@ -197,7 +201,7 @@ class WaitGraph:
 
     @cached_property
     def roots(self) -> set[int]:
-        return set().union(*(end.ranks for end in self.ends))
+        return ranks_in(self.ends)
 
     def _end(self, nodes: set[Node], edges: solve.Edges) -> End:
         inner = [edge for node in nodes for edge in edges.get(node, ()) if edge.targets]

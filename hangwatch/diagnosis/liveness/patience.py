@@ -53,6 +53,9 @@ class Patience:
             return min(limit or inf, self._timeouts.hurried.seconds)
         return limit
 
+    def of_job(self, limit: Limit) -> float:
+        return self.fixed() or self.seconds(limit)
+
     def is_limited(self, state: RankState) -> bool:
         """Tells whether a rank is under a limit of the user's own, or of a stall."""
         return not self._evidence.hurried and self.fixed(state) is not None
@@ -60,7 +63,7 @@ class Patience:
     def have_waited(self, limit: Limit) -> bool:
         """Tells whether any rank has waited for others so long."""
         _, longest = self._view.quiet_times(self._view.waits or self._view.free)
-        return longest >= (self.fixed() or self.seconds(limit))
+        return longest >= self.of_job(limit)
 
     def is_frozen(self, state: RankState, limit: Limit, extra: float = 0.0) -> bool:
         """Tells whether a rank that spins as it waits has shown no other sign of work so long."""

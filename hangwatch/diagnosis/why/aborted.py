@@ -5,10 +5,7 @@ from msgspec.structs import replace
 from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.diagnosis.causes import mismatch
 from hangwatch.diagnosis.deaths import FAULTS, end_of, last_operation
-from hangwatch.diagnosis.finding import (
-    Finding,
-    Reason,
-)
+from hangwatch.diagnosis.finding import Finding, Reason
 from hangwatch.model.operation import SEQUENCED, Operation
 from hangwatch.model.ranges import parse_ranges
 from hangwatch.model.rank import RankState
@@ -69,8 +66,7 @@ def _disagreement(analysis: WaitAnalysis, victim: RankState, fatal: Operation) -
 
 def _same_number(state: RankState, fatal: Operation) -> Operation | None:
     comm = state.communicator(fatal.comm)
-    made = (o for o in state.recent + state.pending if o.comm == fatal.comm)
-    call = next((o for o in made if o.seq == fatal.seq and o.kind in SEQUENCED), None)
+    call = next((o for o in state.collectives(fatal.comm) if o.seq == fatal.seq), None)
     # A call that fails spoils the count, but only of the calls after it.
     first_failed = next((o for o in state.recent if o.failed and o.comm == fatal.comm), None)
     return call if comm and (comm.exact or first_failed is call) else None

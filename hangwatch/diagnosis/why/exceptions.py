@@ -102,7 +102,7 @@ def _made_instead(analysis: WaitAnalysis, ranks: set[int]) -> set[Frame]:
     own = {
         (call.comm, call.seq): call.site
         for rank in ranks
-        for call in analysis.ranks[rank].recent + analysis.ranks[rank].pending
+        for call in analysis.ranks[rank].operations
         if call.kind in SEQUENCED
     }
     return {

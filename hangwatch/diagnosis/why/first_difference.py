@@ -3,11 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from hangwatch.diagnosis.finding import (
-    Finding,
-    Reason,
-    blame_call,
-)
+from hangwatch.diagnosis.finding import Finding, Reason, blame_call
 from hangwatch.diagnosis.view import JobView
 from hangwatch.diagnosis.why.shifts import Call, Calls, Shift, shift, usual_shift
 from hangwatch.model.operation import SEQUENCED, Operation
@@ -101,7 +97,7 @@ def _among(analysis: JobView, key: int, members: frozenset[int]) -> Parting | No
         if not (state and comm and comm.exact):  # as in the brief heartbeat of one that moves
             continue
         records[rank] = _record(state, key)
-        if state.recent and min(o.index for o in state.recent + state.pending) > 1:
+        if state.recent and min(o.index for o in state.operations) > 1:
             start = max(start, min(records[rank], default=comm.seq))
     alike: dict[tuple[tuple[int, Call], ...], list[int]] = {}
     # A call from C has no line, so its equal from Python is not told from it by one.
@@ -145,9 +141,8 @@ def _among(analysis: JobView, key: int, members: frozenset[int]) -> Parting | No
 
 
 def _record(state: RankState, key: int) -> dict[int, Operation]:
-    made = (o for o in state.recent + state.pending if o.comm == key and o.kind in SEQUENCED)
     record: dict[int, Operation] = {}
-    for operation in sorted(made, key=lambda o: o.seq):
+    for operation in sorted(state.collectives(key), key=lambda o: o.seq):
         # A later wait for a call's result has its number, but a line that other ranks may not run.
         call = record.get(operation.seq)
         if not (call and call.site and Call.of(call).what == Call.of(operation).what):

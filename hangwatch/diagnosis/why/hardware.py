@@ -9,15 +9,12 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from hangwatch.diagnosis.analysis import WaitAnalysis
-from hangwatch.diagnosis.finding import (
-    Blame,
-    Finding,
-    Reason,
-)
+from hangwatch.diagnosis.deaths import last_line
+from hangwatch.diagnosis.finding import Blame, Finding, Reason
 from hangwatch.model import xids
 from hangwatch.model.gpu import Device, GpuFault
 from hangwatch.model.rank import RankState
-from hangwatch.model.stack import Frame, innermost_user_frame
+from hangwatch.model.stack import Frame
 from hangwatch.model.verdict import Confidence
 
 _ABOUT_A_GPU = re.compile(r"cuda|cublas|cudnn|nccl|\bgpu\b|\becc\b", re.IGNORECASE)
@@ -150,7 +147,5 @@ def _names_a_gpu(state: RankState) -> bool:
 
 
 def _frame(state: RankState) -> Frame | None:
-    end = state.exit
-    frames = (end.failure.frames if end.failure else end.frames) if end else ()
     sites = (operation.site for operation in reversed(state.pending))
-    return innermost_user_frame(frames) or next(filter(None, sites), None)
+    return (state.exit and last_line(state)) or next(filter(None, sites), None)

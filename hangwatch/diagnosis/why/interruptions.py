@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from hangwatch.diagnosis.analysis import WaitAnalysis
+from hangwatch.diagnosis.stacks import is_making
 from hangwatch.model.diversion import SignalHandler
 from hangwatch.model.operation import SEQUENCED, Operation
 from hangwatch.model.stack import Frame
@@ -105,17 +106,11 @@ def exit_hooks(analysis: WaitAnalysis, _blamed: Collection[int]) -> dict[int, In
 
 
 def _caller(analysis: WaitAnalysis, rank: int, call: Operation) -> Caller:
-    dump, site = analysis.dumps.get(rank), call.site
     if call.in_main_thread:
         return _MAIN
-    if dump is None or site is None:
-        return _UNNAMED
-    names = [
-        thread.name
-        for thread in dump.threads[1:]
-        if thread.pid == analysis.ranks[rank].pid
-        if any((frame.file, frame.line) == (site.file, site.line) for frame in thread.frames)
-    ]
+    dump, pid = analysis.dumps.get(rank), analysis.ranks[rank].pid
+    others = dump.threads[1:] if dump else ()
+    names = [thread.name for thread in others if thread.pid == pid and is_making(thread, call)]
     return Caller(False, names[0]) if len(names) == 1 else _UNNAMED
 
 

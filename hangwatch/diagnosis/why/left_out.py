@@ -5,10 +5,7 @@ Their calls are on different communicators, so no two have one number that could
 
 from itertools import pairwise
 
-from hangwatch.diagnosis.finding import (
-    Finding,
-    Reason,
-)
+from hangwatch.diagnosis.finding import Finding, Reason
 from hangwatch.diagnosis.why.shifts import Call
 from hangwatch.model.operation import SEQUENCED, Operation
 from hangwatch.model.rank import RankState

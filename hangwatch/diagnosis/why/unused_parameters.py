@@ -3,11 +3,7 @@
 from collections.abc import Collection
 
 from hangwatch.diagnosis.deaths import is_consequence, last_operation
-from hangwatch.diagnosis.finding import (
-    Blame,
-    Finding,
-    Reason,
-)
+from hangwatch.diagnosis.finding import Blame, Finding, Reason
 from hangwatch.model.rank import RankState, UnusedParameters
 
 _DISAGREEMENTS = ("collective-mismatch", "wait-cycle", "rank-exited", "timeout")

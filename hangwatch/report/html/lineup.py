@@ -98,7 +98,7 @@ def _history(
     older = {wait.operation.index: wait.operation} if wait else {}
     if parting:
         near = {(parting.call.comm, parting.call.seq + offset) for offset in (-1, 0, 1)}
-        older |= {o.index: o for o in state.recent + state.pending if _shared_key(o) in near}
+        older |= {o.index: o for o in state.operations if _shared_key(o) in near}
     return [*(older[at] for at in sorted(older) if last and 0 < at < last[0].index), *last]
 
 

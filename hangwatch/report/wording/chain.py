@@ -20,8 +20,9 @@ from hangwatch.diagnosis.graph.edges import (
 )
 from hangwatch.diagnosis.graph.source import blocker_of, thread_of
 from hangwatch.diagnosis.stdlib_waits import stdlib_wait
+from hangwatch.model.operation import POLLING
 from hangwatch.model.ranges import format_ranges, name_ranks
-from hangwatch.model.stack import Blocker, Frame, Thread, innermost_user_frame
+from hangwatch.model.stack import Blocker, Frame, Process, Thread, innermost_user_frame
 from hangwatch.model.verdict import ChainLink
 from hangwatch.report.wording import phrases
 from hangwatch.report.wording.stuck import child_of, failure_of
@@ -61,8 +62,7 @@ def _link(finding: Finding, step: Step) -> ChainLink:
         case LockNode(blocker=on):
             return replace(link, kind="lock", name=f"the lock on {on.target or 'a file'}")
         case ProcessNode(process=process):
-            name = f"pid {process.pid}" + (process.name and f" ({process.name})")
-            return replace(link, kind="process", name=name, role=process.name, pid=process.pid)
+            return _of_process(analysis, process, link)
         case GpuNode():
             name = f"{phrases.gpus(state)} of rank {rank}"
             return replace(link, kind="gpu", name=name, doing="has not begun that operation")
@@ -84,13 +84,19 @@ def _of_ranks(finding: Finding, step: Step, link: ChainLink) -> ChainLink:
         doing, frame = phrases.standing(analysis, state, alone=True)
         blame = finding.culprits.get(rank)
         return replace(link, doing=doing, frame=(blame and blame.frame) or frame)
-    if wait is None:
+    if wait is None or _is_in_thread(finding, rank):
         return _with_stack(analysis, ThreadNode(rank), link)
     firsts = set(map(analysis.classes.first_of.get, step.ranks, step.ranks))
     calls = {phrases.awaited_call(analysis, first) for first in firsts}
     call = calls.pop() if len(calls) == 1 else wait.operation.name
     frame = wait.call.site or _place(analysis.stack_of(rank))
     return replace(link, doing=f"in {call}", waits=call, frame=frame)
+
+
+def _is_in_thread(finding: Finding, rank: int) -> bool:
+    """Tells whether the chain goes on to the thread that makes a rank's call."""
+    nodes = (step.node for step in finding.chain.steps)
+    return any(isinstance(node, ThreadNode) and node.rank == rank for node in nodes)
 
 
 def _of_thread(analysis: WaitAnalysis, node: ThreadNode, link: ChainLink) -> ChainLink:
@@ -102,6 +108,20 @@ def _of_thread(analysis: WaitAnalysis, node: ThreadNode, link: ChainLink) -> Cha
     return _with_stack(analysis, node, replace(link, role=_role(analysis, node.rank, thread.pid)))
 
 
+def _of_process(analysis: WaitAnalysis, process: Process, link: ChainLink) -> ChainLink:
+    """Describes a process from its stack, if it is a child of any rank on that host."""
+    for rank, dump in analysis.dumps.items():
+        state = analysis.ranks.get(rank)
+        if process.pid not in dump.parents or state is None or state.host != link.host:
+            continue
+        for index, thread in enumerate(dump.threads):
+            if thread.pid == process.pid and thread.is_main:
+                found = _of_thread(analysis, ThreadNode(rank, index), link)
+                return replace(found, name=f"rank {rank}'s {found.name}", ranks=str(rank))
+    name = f"pid {process.pid}" + (process.name and f" ({process.name})")
+    return replace(link, kind="process", name=name, role=process.name, pid=process.pid)
+
+
 def _with_stack(analysis: WaitAnalysis, node: ThreadNode, link: ChainLink) -> ChainLink:
     state, thread = analysis.ranks[node.rank], thread_of(analysis, node)
     on = blocker_of(analysis, node)
@@ -109,12 +129,16 @@ def _with_stack(analysis: WaitAnalysis, node: ThreadNode, link: ChainLink) -> Ch
         link = replace(link, frame=_place(stacks.own_frames(thread)) or stacks.native_frame(thread))
         if stopped_by := stacks.stopped_by(thread, analysis.dumps[node.rank]):
             return replace(link, doing=f"stopped by {stopped_by}")
-    if state.activity and state.activity.polls and not node.index:
-        return replace(link, doing="polling", waits="a polling loop")
+        wait = analysis.waits.get(node.rank)
+        if wait and node.index and stacks.is_making(thread, wait.call):
+            call = phrases.awaited_call(analysis, node.rank)
+            return replace(link, doing=f"in {call}", waits=call)
+    if state.activity and state.activity.polls and not node.index and not (on and on.holder):
+        return replace(link, doing="polling", waits=POLLING)
     if on is None or on.kind == "running":
         return replace(link, doing=phrases.work(state) if not node.index else "running")
-    if thread and (wait := stdlib_wait(thread)):
-        return replace(link, doing=f"waiting in {wait.name}", waits=wait.name)
+    if thread and (known := stdlib_wait(thread)):
+        return replace(link, doing=f"waiting in {known.name}", waits=known.name)
     return replace(link, doing=phrases.blocker(replace(on, holder=None)), waits=_awaited(on))
 
 

@@ -126,7 +126,7 @@ def call(op: Operation) -> str:
 
 
 def uses_jax(state: RankState) -> bool:
-    return any(o.name.startswith("jax.") for o in state.pending + state.recent)
+    return any(o.name.startswith("jax.") for o in state.operations)
 
 
 def payload(op: Operation) -> str:

@@ -35,7 +35,9 @@ class KernelWaits(Source):
     def of_part(self, node: Part) -> list[Edge]:
         if not isinstance(node, LockNode):
             return []
-        return [edge_to(self._holder(node.rank, node.blocker), Certainty.EXACT)]
+        # One that keeps trying may give up, and which lock it tries is read from its source.
+        certainty = Certainty.LIKELY if node.blocker.timed else Certainty.EXACT
+        return [edge_to(self._holder(node.rank, node.blocker), certainty)]
 
     def _is_one_of_many(self, thread: Thread, on: Blocker, holder: Node) -> bool:
         """Tells whether a pipe is that of a pool or a queue, whose other end every worker has."""

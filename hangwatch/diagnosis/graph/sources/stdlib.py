@@ -4,7 +4,7 @@ from hangwatch.diagnosis import stacks
 from hangwatch.diagnosis.graph.candidates import BLOCKED, Candidates
 from hangwatch.diagnosis.graph.edges import Certainty, Edge, EndedNode, ThreadNode, edge_to
 from hangwatch.diagnosis.graph.source import Source, thread_of
-from hangwatch.diagnosis.stdlib_waits import stdlib_wait
+from hangwatch.diagnosis.stdlib_waits import StdlibWait, stdlib_wait
 from hangwatch.model.rank import RankState
 from hangwatch.model.stack import Dump, Thread
 
@@ -62,9 +62,9 @@ def _ended(state: RankState, dump: Dump, waiter: Thread) -> EndedNode | None:
     """Returns the rank's worker, thread or task that has ended, if the wait may be for it."""
     if waiter.pid != state.pid or state.life == "stopped":
         return None
-    if lost := _lost_process(state, dump, waiter):
-        return lost
     wait, on = stdlib_wait(waiter), waiter.blocker
+    if wait and (lost := _lost_process(state, dump, waiter, wait)):
+        return lost
     # The death of a thread would have ended a wait for its end.
     is_open = on and on.kind in ("lock", "sleep") and not (wait and wait.name == "Thread.join")
     if state.thread_failure and (is_open or (wait and wait.awaits == "producer")):
@@ -76,10 +76,9 @@ def _ended(state: RankState, dump: Dump, waiter: Thread) -> EndedNode | None:
     return None
 
 
-def _lost_process(state: RankState, dump: Dump, waiter: Thread) -> EndedNode | None:
-    wait = stdlib_wait(waiter)
-    if wait is None:
-        return None
+def _lost_process(
+    state: RankState, dump: Dump, waiter: Thread, wait: StdlibWait
+) -> EndedNode | None:
     files = [frame.file for frame in stacks.library_frames(waiter)]
     in_pool = any(file.endswith("/multiprocessing/pool.py") for file in files)
     if state.lost_worker and in_pool and _pool_is_idle(dump):
