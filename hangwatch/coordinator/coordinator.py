@@ -33,7 +33,7 @@ from hangwatch.signalling import GRACE_S
 from hangwatch.terminal import say
 
 _TICKS_PER_BEAT = 3
-_TICK_S = 0.5  # at most, since agents tell of a stall out of turn
+_TICK_S = 0.2  # at most, since agents tell of a stall out of turn
 _SUSPENDED_S = 5.0  # a tick this late means that the coordinator itself was not running
 _BEATS_PER_SUMMARY = 10  # heartbeats are further apart in the jobs whose summaries cost more
 _LAST_LOOK_S = 3.0  # for the agents to see whether ranks that have had a signal are at work
