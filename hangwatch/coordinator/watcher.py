@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Collection
 
 from msgspec.structs import replace
 
+from hangwatch.bundle.write import Packer
 from hangwatch.coordinator.evidence_collector import EvidenceCollector
 from hangwatch.coordinator.job import Job
 from hangwatch.coordinator.look_timer import LookTimer
@@ -146,12 +147,14 @@ class Watcher:
         """Replaces the excerpt that was written with the verdict."""
         collector, log = self.collector, self._incident_log
         say("adding the other ranks and their stacks to the bundle")
+        packing = asyncio.create_task(asyncio.to_thread(Packer, bundle.evidence))
         with surviving():
             bundle.evidence = await collector.with_other_stacks(bundle.evidence)
             if self._bundle is bundle and self.state.is_hung:  # or there is no ground for a signal
                 bundle.evidence = await collector.with_fallback_stacks(bundle.evidence)
             bundle.hosts = collector.host_details()
-        await log.save_whole(bundle)
+        bundle.keep_packed(await packing)
+        await log.save(bundle)
         if name := bundle.incident.bundle:
             evidence = bundle.evidence
             dumped = sum(dump.source != "none" for dump in evidence.dumps.values())

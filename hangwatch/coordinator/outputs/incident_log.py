@@ -44,6 +44,11 @@ class OpenBundle(Bundle):
             return self.packer.pack(self)
         return pack_bundle(self)
 
+    def keep_packed(self, packer: Packer) -> None:
+        """Lets go of most ranks' states. There is no room for them beside later heartbeats."""
+        self.packer = packer
+        self.evidence = excerpt_of(self).evidence
+
 
 class IncidentLog:
     def __init__(
@@ -77,7 +82,7 @@ class IncidentLog:
     ) -> OpenBundle:
         """Records a new incident and makes it known. With no verdict, it is a snapshot.
 
-        If only witnesses were asked, it writes an excerpt, and `save_whole` has to follow.
+        If only witnesses were asked, it writes an excerpt, and the caller has to save the whole.
         """
         if verdict and (known := self._take_inherited(verdict)):
             return OpenBundle(self.describe_run(), known, evidence, hosts)
@@ -121,16 +126,6 @@ class IncidentLog:
         terminal.say(f"RESOLVED: the {kind} is over, after {format_duration(lasted)}")
         self._pass_on(bundle)
 
-    async def save_whole(self, bundle: OpenBundle) -> None:
-        """Replaces an excerpt on disk, and lets go of the states of the ranks that it lacked.
-
-        Later heartbeats take their place, and the coordinator has no room for both.
-        """
-        async with self._writing:
-            bundle.packer = await asyncio.to_thread(Packer, bundle.evidence)
-            bundle.evidence = excerpt_of(bundle).evidence
-        await self.save(bundle)
-
     async def save(self, bundle: OpenBundle, is_new: bool = False) -> None:
         incident = bundle.incident
         if incident.verdict and incident.verdict.kind == "hang":
@@ -139,7 +134,7 @@ class IncidentLog:
             if name := incident.bundle:
                 if not is_new:  # it goes through every rank, and a verdict is waiting
                     bundle.run = self.describe_run()
-                data = await asyncio.to_thread(bundle.pack)
+                data = await asyncio.to_thread(replace(bundle).pack)  # which may change meanwhile
                 if not await asyncio.to_thread(self.disk.write_bundle, name, data) and is_new:
                     incident.bundle = None
         latest = next((each for each in reversed(self.incidents) if each.verdict), None)
