@@ -15,15 +15,18 @@ def collect(
     timeouts: Timeouts,
     interrupt: bool = False,
     native: Collection[int] = (),
+    hurried: bool = False,
 ) -> dict[RankAgent, Dump]:
     """Takes the stacks of all these ranks in parallel.
 
     `interrupt` allows the faulthandler fallback; `native` ranks are paused for C frames.
     """
-    deadline = time.monotonic() + timeouts.stacks
+    deadline = search_by = time.monotonic() + timeouts.stacks
+    if hurried:  # the stacks would be lost with an answer that came late
+        search_by = time.monotonic() + timeouts.hurried_stacks
 
     def one(agent: RankAgent) -> Dump:
-        dump = agent.dump(deadline, interrupt)
+        dump = agent.dump(deadline, interrupt, search_by)
         if agent.seat.rank in native:
             return agent.stacks.with_native_frames(dump, time.monotonic() + timeouts.native_stacks)
         return dump

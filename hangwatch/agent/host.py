@@ -232,7 +232,9 @@ class HostAgent:
             interrupt = request.stacks in (pb.Collect.FALLBACK, pb.Collect.NATIVE)
             native = set(request.ranks) if request.stacks == pb.Collect.NATIVE else set()
             timeouts = self._options.timeouts
-            future = self._collectors.submit(collect, agents, timeouts, interrupt, native)
+            future = self._collectors.submit(
+                collect, agents, timeouts, interrupt, native, request.hurried
+            )
             future.add_done_callback(lambda done: self._post((request, done)))
         elif which == "end" and not command.end.world:
             self.on_kill()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection
+from math import inf
 
 from msgspec.structs import replace
 
@@ -339,10 +340,11 @@ class RankAgent:
         if profile.asked or self._profile_beats <= 0:
             self._profile, self._profile_beats = profile, _PROFILE_BEATS
 
-    def dump(self, deadline: float, interrupt: bool) -> Dump:
+    def dump(self, deadline: float, interrupt: bool, search_by: float = inf) -> Dump:
         """Returns the rank's stacks or, if it has ended, the last taken since it fell quiet.
 
         With `interrupt`, a rank that py-spy may not read is asked for its stacks by a signal.
+        The search for who can end its threads' waits stops at `search_by`, if that comes first.
         """
         if self.death.died_at is None:
             dump = self.stacks.take(deadline, self._ask_faulthandler if interrupt else None)
@@ -350,7 +352,7 @@ class RankAgent:
                 return replace(dump, gaps=("its interpreter has already shut down",))
             # A process loses its command line as it begins to die, long before it is reaped.
             if dump.source != "none" or proc.read(f"/proc/{self.pid}/cmdline"):
-                return self.stacks.with_completers(dump, deadline)
+                return self.stacks.with_completers(dump, min(deadline, search_by))
         last, taken = self.stacks.last, self.stacks.last_at
         if last and taken >= self._quiet_since:
             return replace(last, age=time.monotonic() - taken)

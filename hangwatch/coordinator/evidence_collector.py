@@ -68,7 +68,7 @@ class EvidenceCollector:
         """Returns fresh evidence with stacks, taken without touching any rank."""
         first = {rank: (s.host, s.marker) for rank, s in self.job.members.items()}
         seconds = self.job.timeouts.hurried_stacks if hurried else self._patience
-        round_ = await self._ask(pb.Collect(stacks=pb.Collect.PYTHON), seconds)
+        round_ = await self._ask(pb.Collect(stacks=pb.Collect.PYTHON, hurried=hurried), seconds)
         earlier = {
             rank: marker for rank, (host, marker) in first.items() if host in round_.answered
         }

@@ -221,6 +221,7 @@ class Collect(google.protobuf.message.Message):
     RECORD_BYTES_FIELD_NUMBER: builtins.int
     RAS_HOST_FIELD_NUMBER: builtins.int
     ONLY_NEWS_FIELD_NUMBER: builtins.int
+    HURRIED_FIELD_NUMBER: builtins.int
     id: builtins.int
     world: builtins.str
     stacks: global___Collect.Stacks.ValueType
@@ -232,6 +233,8 @@ class Collect(google.protobuf.message.Message):
     """the one host that is to add RAS's report, which is of the whole job"""
     only_news: builtins.bool
     """A host whose ranks have not moved since its last heartbeat leaves them out of its answer."""
+    hurried: builtins.bool
+    """a signal is about to end the job, so the answer is awaited only briefly"""
     def __init__(
         self,
         *,
@@ -242,8 +245,9 @@ class Collect(google.protobuf.message.Message):
         record_bytes: builtins.int = ...,
         ras_host: builtins.str = ...,
         only_news: builtins.bool = ...,
+        hurried: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["id", b"id", "only_news", b"only_news", "ranks", b"ranks", "ras_host", b"ras_host", "record_bytes", b"record_bytes", "stacks", b"stacks", "world", b"world"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["hurried", b"hurried", "id", b"id", "only_news", b"only_news", "ranks", b"ranks", "ras_host", b"ras_host", "record_bytes", b"record_bytes", "stacks", b"stacks", "world", b"world"]) -> None: ...
 
 global___Collect = Collect
 

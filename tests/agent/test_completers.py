@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from hangwatch.agent.collect import collect
 from hangwatch.agent.rank import RankAgent
 from hangwatch.agent.stacks import pyspy
+from hangwatch.model.timeouts import Timeouts
 from hangwatch.probe.launchers import Seat
 from tests.harness import PYTHONS, python_in, wait_until
 
@@ -78,6 +80,14 @@ def test_samples_and_unknown_versions_have_no_completers(jobs, monkeypatch):
     dump = agent.dump(time.monotonic() + 120, interrupt=False)
     assert dump.source == "py-spy"
     assert answers(dump) == {}
+
+
+def test_a_hurried_round_gives_up_the_search_and_keeps_the_stacks(jobs):
+    agent = settled(jobs.bare(sys.executable, PROGRAM, "in_threads"), IN_THREADS)
+    timeouts = Timeouts(stacks=120, hurried_stacks=0)
+    assert answers(collect([agent], timeouts)[agent])
+    dump = collect([agent], timeouts, hurried=True)[agent]
+    assert (dump.source, answers(dump)) == ("py-spy", {})
 
 
 def test_the_idle_threads_of_libraries_cost_no_second_look(jobs, monkeypatch):
