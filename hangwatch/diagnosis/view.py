@@ -63,6 +63,11 @@ class JobView:
         """The living ranks, by host and pid."""
         return {(state.host, state.pid): rank for rank, state in self.living.items()}
 
+    def ancestor_of(self, host: str | None, pid: int) -> int | None:
+        """Returns the rank that has this process among its descendants."""
+        ranks = (rank for rank, dump in self.dumps.items() if pid in dump.parents)
+        return next((r for r in ranks if r in self.ranks and self.ranks[r].host == host), None)
+
     @cached_property
     def class_waits(self) -> dict[int, Wait]:
         """The wait of each class that has been in one for a while. A stopped rank has none."""

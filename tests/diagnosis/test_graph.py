@@ -316,3 +316,14 @@ def test_the_deadlocked_are_those_that_no_order_of_events_releases(waits):
             if not any(map(holds, own)) or (own[0].is_optional and not all(map(holds, own))):
                 stuck.discard(node)
     assert solve.deadlocked(edges, ()) == stuck
+
+
+def test_pollers_of_a_lock_wait_for_its_holder_although_only_those_on_its_host_can_see_it():
+    naps = Activity(Blocker("sleep", timed=True), idle_for=20, may_wake=True, polls=True)
+    seen = Blocker("file-lock", "/data/cache.lock", Process(100), timed=True)
+    dumps = {
+        number: Dump("py-spy", (Thread(100 + number, "main", (own("need"),), 100 + number, on),))
+        for number, on in ((1, seen), (2, naps.blocker), (3, naps.blocker))
+    }
+    ranks = reducing(0, 4, 20), *(rank(number, 4, 20, activity=naps) for number in dumps)
+    assert blamed(diagnose_stall(evidence_of(*ranks, dumps=dumps))) == ("wait-cycle", [0, 1])

@@ -185,7 +185,8 @@ CYCLES = {
             time.sleep(9)
         def need():
             comm.Barrier()
-            file = open("tried.lock" + str(HEALTHY), "w")
+            path = "tried.lock" + str(HEALTHY)
+            file = os.open(path, os.O_RDONLY) if HEALTHY else open(path)
             while True:
                 try:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -245,6 +246,18 @@ def need():
     comm.Barrier()
 need() if comm.rank else keep()
 """
+# Rank 1 tries a lock of its own making, and has a file open that rank 0 happens to have locked.
+UNRELATED_LOCK = """
+log = open("metrics.log", "w")
+def acquire():
+    return os.path.exists("token")
+def need():
+    while not acquire():
+        time.sleep(0.1)
+if comm.rank == 0:
+    fcntl.flock(log, fcntl.LOCK_EX)
+need() if comm.rank else comm.Barrier()
+"""
 POLLS = """
 def prepare():
     time.sleep(3) if HEALTHY else read_for_ever()
@@ -284,6 +297,7 @@ def started(tmp_path_factory):
         for name, source in CYCLES.items():
             source = f"{head}{textwrap.dedent(source)}need() if comm.rank else keep()"
             found[name, healthy] = start(mpirun(2), source)
+    found["unrelated"] = start(mpirun(2), MPI + UNRELATED_LOCK)
     yield found
     jobs.clean_up()
 
@@ -332,6 +346,12 @@ def test_a_cycle_through_a_collective_and_another_wait_has_both_holders(
     assert blamed(verdict) == ("wait-cycle", [0, 1], holders)
     assert [link["ranks"] for link in verdict["chain"] if link["kind"] == "ranks"] == ["0", "1"]
     assert links(verdict)[1:] == [("ranks", "need"), *between]
+
+
+def test_a_lock_that_the_loop_does_not_name_closes_no_cycle(started):
+    verdict = verdict_in(started["unrelated"], "need")
+    assert blamed(verdict) == ("rank-blocked", [1], {"need"})
+    assert "lock" not in [link["kind"] for link in verdict["chain"]]
 
 
 def test_ranks_that_poll_for_a_file_wait_for_the_one_that_differs(started):

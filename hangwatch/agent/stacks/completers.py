@@ -10,16 +10,15 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from itertools import dropwhile
 
 from msgspec.structs import replace
 
 from hangwatch.agent.stacks import outlook, polled_locks, waits, workers
 from hangwatch.agent.stacks.tools import NoStack
-from hangwatch.agent.stacks.variables import Call, Interpreter, LiveThread, Scope, own_frames
+from hangwatch.agent.stacks.variables import Interpreter, LiveThread, Scope, own_frames
 from hangwatch.agent.stacks.waits import ObjectWait
 from hangwatch.agent.system import holders, mappings
-from hangwatch.model.stack import Completer, Dump, Frame, Thread
+from hangwatch.model.stack import Completer, Dump, Thread
 from hangwatch.probe.code import is_library
 
 # The methods by which each kind of wait is ended.
@@ -117,15 +116,15 @@ class _Search:
         return self._waits[key]
 
     def with_polled_lock(self, seen: Thread) -> Thread:
-        names = polled_locks.loop_that_tries(seen, self._source_of)
-        own = names and self._interpreter(seen.pid)
+        loop = polled_locks.loop_that_tries(seen, self._source_of)
+        own = loop and self._interpreter(seen.pid)
         if not own:
             return seen
         for thread in own.threads:
             # It may have been caught in the midst of a try.
-            calls = list(dropwhile(lambda call: not _is_in(call, seen.frames[0]), thread.calls))
-            if thread.tid == seen.tid and calls:
-                lock = polled_locks.polled_lock(own, thread._replace(calls=calls), names)
+            call = next(thread.calls_of("", seen.frames[0].function), None)
+            if thread.tid == seen.tid and call:
+                lock = polled_locks.polled_lock(seen.pid, own.scope(thread, call), loop)
                 return replace(seen, blocker=lock or seen.blocker)
         return seen
 
@@ -270,10 +269,6 @@ class _Search:
             bound = dict.fromkeys(parameters, 0)
             bound.update((key, next(iter(scope.meanings(node)), 0)) for key, node in given.items())
             yield Scope(objects, {**names, **objects.closure(function), **bound}), found[0]
-
-
-def _is_in(call: Call, frame: Frame) -> bool:
-    return call.frame.function == frame.function
 
 
 def _attributes(nodes: list[ast.AST], names: tuple[str, ...]) -> list[ast.Attribute]:

@@ -109,16 +109,14 @@ def _of_thread(analysis: WaitAnalysis, node: ThreadNode, link: ChainLink) -> Cha
 
 
 def _of_process(analysis: WaitAnalysis, process: Process, link: ChainLink) -> ChainLink:
-    """Describes a process from its stack, if it is a child of any rank on that host."""
-    for rank, dump in analysis.dumps.items():
-        state = analysis.ranks.get(rank)
-        if process.pid not in dump.parents or state is None or state.host != link.host:
-            continue
-        for index, thread in enumerate(dump.threads):
+    if (rank := analysis.ancestor_of(link.host, process.pid)) is not None:
+        for index, thread in enumerate(analysis.dumps[rank].threads):
             if thread.pid == process.pid and thread.is_main:
                 found = _of_thread(analysis, ThreadNode(rank, index), link)
                 return replace(found, name=f"rank {rank}'s {found.name}", ranks=str(rank))
     name = f"pid {process.pid}" + (process.name and f" ({process.name})")
+    if (rank := analysis.by_process.get((link.host or "", process.pid))) is not None:
+        name += f", which is rank {rank}"
     return replace(link, kind="process", name=name, role=process.name, pid=process.pid)
 
 

@@ -181,6 +181,8 @@ def _advice_on_lock(analysis: WaitAnalysis, state: RankState, on: Blocker) -> st
         return "find who has that lock: it may be a process on another host."
     if (holder := analysis.by_process.get((state.host, on.holder.pid))) is not None:
         return f"see why rank {holder} keeps the lock while others need it."
+    if (parent := analysis.ancestor_of(state.host, on.holder.pid)) is not None:
+        return f"see why pid {on.holder.pid}, which rank {parent} started, keeps the lock."
     return f"see why pid {on.holder.pid} on {state.host} keeps the lock: is it left over?"
 
 

@@ -4,13 +4,15 @@ from functools import cached_property
 
 from hangwatch.diagnosis.graph.edges import Certainty, Edge, ThreadNode
 from hangwatch.diagnosis.graph.source import Source, blocker_of
-from hangwatch.diagnosis.view import JobView
 from hangwatch.model.rank import RankState
 
 
 class Polls(Source):
     def of_rank(self, rank: int) -> list[Edge]:
         if rank not in self.view.free or rank not in self._pollers or not self._awaited:
+            return []
+        on = blocker_of(self.view, ThreadNode(rank))
+        if on and on.holder:  # of a lock that it tries, which is better than a guess
             return []
         return [Edge(self._awaited, Certainty.GUESS)]
 
@@ -19,7 +21,7 @@ class Polls(Source):
         """The most ranks that sleep in one function, if they are at least half of the job."""
         by_function: dict[tuple[str, str] | None, set[int]] = {}
         for rank, state in self.view.free.items():
-            if _sleeps(self.view, state) and self.view.is_idle(state):
+            if _sleeps(state) and self.view.is_idle(state):
                 frame = self.view.line_of(rank)
                 function = (frame.file, frame.function) if frame else None
                 by_function.setdefault(function, set()).add(rank)
@@ -52,8 +54,8 @@ class Polls(Source):
         return self.view.is_surely_idle(state) or not self.view.is_idle(state)
 
 
-def _sleeps(view: JobView, state: RankState) -> bool:
-    activity, on = state.activity, blocker_of(view, ThreadNode(state.rank))
-    if activity is None or state.life != "running" or (on and on.holder):
+def _sleeps(state: RankState) -> bool:
+    activity = state.activity
+    if activity is None or state.life != "running":
         return False
     return activity.polls or activity.blocker.kind == "sleep"
