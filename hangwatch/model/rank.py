@@ -46,7 +46,7 @@ class Activity(Record):
     may_wake: bool = False  # False: no thread, child, socket or timer could end its wait
     awaits_end: bool = False  # but the user's handler of a signal such as SIGTERM could
     needed_for: float | None = None  # since it was last an idle server or helper, if it has been
-    polls: bool = False  # its main thread keeps waking from sleeps, and does no work
+    polls: bool = False  # its main thread keeps waking from sleeps, and at most reads a little
     talks: bool = False  # a thread beside the main one keeps communicating
     ticking: tuple[int, ...] = ()  # threads that wake by the clock, and do no work
 

@@ -327,3 +327,19 @@ def test_pollers_of_a_lock_wait_for_its_holder_although_only_those_on_its_host_c
     }
     ranks = reducing(0, 4, 20), *(rank(number, 4, 20, activity=naps) for number in dumps)
     assert blamed(diagnose_stall(evidence_of(*ranks, dumps=dumps))) == ("wait-cycle", [0, 1])
+
+
+def test_pollers_that_read_are_waiters_in_a_stall_and_at_work_for_a_hang():
+    def after(quiet, **rates):
+        naps = Activity(Blocker("sleep", timed=True), may_wake=True, polls=True, **rates)
+        pollers = (rank(number, 3, quiet, activity=naps) for number in (0, 2))
+        return rank(1, 3, quiet, activity=idle(quiet)), *pollers
+
+    stall = diagnose_stall(evidence_of(*after(20, read_rate=14)))
+    assert (blamed(stall), [link.ranks for link in stall.chain]) == (
+        ("rank-blocked", [1]),
+        ["0,2", "1"],
+    )
+    assert blame(*after(400, read_rate=14)) is None
+    writers = diagnose_stall(evidence_of(*after(20, write_rate=1e6)))
+    assert [link.ranks for link in writers.chain] == ["1"]

@@ -267,6 +267,9 @@ def await_data():
         time.sleep(0.2)
 prepare() if comm.rank == 1 else await_data()
 """
+READS = POLLS.replace(
+    'not os.path.exists("done")', 'open(__file__, "rb", 0).read(8) != b"finished"'
+)
 
 
 def await_pauses(jobs):
@@ -298,6 +301,7 @@ def started(tmp_path_factory):
             source = f"{head}{textwrap.dedent(source)}need() if comm.rank else keep()"
             found[name, healthy] = start(mpirun(2), source)
     found["unrelated"] = start(mpirun(2), MPI + UNRELATED_LOCK)
+    found["reads", False] = start(mpirun(3), f"{MPI}HEALTHY = False{READS}")
     yield found
     jobs.clean_up()
 
@@ -354,8 +358,9 @@ def test_a_lock_that_the_loop_does_not_name_closes_no_cycle(started):
     assert "lock" not in [link["kind"] for link in verdict["chain"]]
 
 
-def test_ranks_that_poll_for_a_file_wait_for_the_one_that_differs(started):
-    verdict = verdict_in(started["polls", False], "await_data")
+@pytest.mark.parametrize("name", ["polls", "reads"])
+def test_ranks_that_poll_for_a_file_wait_for_the_one_that_differs(started, name):
+    verdict = verdict_in(started[name, False], "await_data")
     assert blamed(verdict) == ("rank-blocked", [1], {"read_for_ever"})
     assert [link["ranks"] for link in verdict["chain"]] == ["0,2", "1"]
 

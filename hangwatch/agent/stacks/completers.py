@@ -18,7 +18,7 @@ from hangwatch.agent.stacks.tools import NoStack
 from hangwatch.agent.stacks.variables import Interpreter, LiveThread, Scope, own_frames
 from hangwatch.agent.stacks.waits import ObjectWait
 from hangwatch.agent.system import holders, mappings
-from hangwatch.model.stack import Completer, Dump, Thread
+from hangwatch.model.stack import Completer, Dump, Frame, Thread
 from hangwatch.probe.code import is_library
 
 # The methods by which each kind of wait is ended.
@@ -116,17 +116,22 @@ class _Search:
         return self._waits[key]
 
     def with_polled_lock(self, seen: Thread) -> Thread:
-        loop = polled_locks.loop_that_tries(seen, self._source_of)
-        own = loop and self._interpreter(seen.pid)
-        if not own:
-            return seen
-        for thread in own.threads:
-            # It may have been caught in the midst of a try.
-            call = next(thread.calls_of("", seen.frames[0].function), None)
-            if thread.tid == seen.tid and call:
-                lock = polled_locks.polled_lock(seen.pid, own.scope(thread, call), loop)
-                return replace(seen, blocker=lock or seen.blocker)
+        for frame in polled_locks.likely_frames(seen):
+            self._check_time()
+            loop = polled_locks.loop_that_tries(self._source_of(frame.file), frame.line)
+            scope = loop and self._scope_of(seen, frame)
+            lock = scope and polled_locks.polled_lock(seen.pid, scope, loop)
+            if lock and polled_locks.falls_asleep(seen):
+                return replace(seen, blocker=lock)
         return seen
+
+    def _scope_of(self, seen: Thread, frame: Frame) -> Scope | None:
+        if own := self._interpreter(seen.pid):
+            for thread in own.threads:
+                for call in thread.calls_of("", frame.function):
+                    if thread.tid == seen.tid:
+                        return own.scope(thread, call)
+        return None
 
     def completers(self, seen: Thread) -> tuple[Completer, ...] | None:
         own = waits.may_wait(seen) and self._interpreter(seen.pid)

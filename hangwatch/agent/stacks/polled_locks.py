@@ -7,36 +7,49 @@ one, and the variables of that loop show which.
 import ast
 import os
 import re
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 
 from hangwatch.agent.stacks import outlook
 from hangwatch.agent.stacks.variables import Scope
 from hangwatch.agent.system import holders, proc
-from hangwatch.model.stack import Blocker, Thread
+from hangwatch.agent.system.blockers import blocker_of
+from hangwatch.model.stack import Blocker, Frame, Thread
 
 _WITHOUT_BLOCKING = re.compile(r"\b(LOCK_NB|F_SETLK|F_TLOCK)\b")
 _TRIES = re.compile(rf"{_WITHOUT_BLOCKING.pattern}|\b_?acquire(\b|_)")
+_HINT = re.compile(rf"{_WITHOUT_BLOCKING.pattern}|acquire|sleep")
 _LETS_GO = re.compile(r"LOCK_UN|release|unlock")  # then it sleeps between two uses of the lock
+_DEEPEST_TRY = 16  # frames below the loop
+_LOOKS, _BETWEEN_LOOKS_S = 15, 0.02
 _WAYS_TO_A_NAME = ((), ("name",), ("raw", "name"), ("buffer", "raw", "name"))  # of a path or a file
 
 
-def sleeps(thread: Thread) -> bool:
-    return bool(thread.frames) and thread.blocker is not None and thread.blocker.kind == "sleep"
-
-
-def loop_that_tries(thread: Thread, source_of: Callable[[str], bytes]) -> list[ast.AST]:
-    """Returns the nodes of the loop in which a thread sleeps, if that loop tries a lock."""
-    if not sleeps(thread):
+def likely_frames(thread: Thread) -> list[Frame]:
+    """Returns those that may be in such a loop. The thread may be caught in the midst of a try."""
+    if thread.blocker is None or thread.blocker.kind not in ("sleep", "running"):
         return []
-    frame = thread.frames[0]
-    source = source_of(frame.file)
+    return [f for f in thread.frames[:_DEEPEST_TRY] if _HINT.search(f"{f.function} {f.source}")]
+
+
+def loop_that_tries(source: bytes, line: int) -> list[ast.AST]:
+    """Returns the nodes of the loop that has the line, if that loop tries a lock and sleeps."""
     if not _TRIES.search(source.decode(errors="replace")):  # which is far quicker than parsing
         return []
-    nodes = outlook.loop_around(outlook.parsed(source), frame.line)
+    nodes = outlook.loop_around(outlook.parsed(source), line)
     words = " ".join(map(ast.unparse, _names(nodes)))
-    if _LETS_GO.search(words) or not _TRIES.search(words):
-        return []
-    return nodes
+    if "sleep" in words and _TRIES.search(words) and not _LETS_GO.search(words):
+        return nodes
+    return []
+
+
+def falls_asleep(thread: Thread) -> bool:
+    """Looks a few times: on a busy host, one that has woken is mostly waiting for a core."""
+    for _ in range(_LOOKS):
+        if blocker_of(thread.pid, thread.tid).kind == "sleep":
+            return True
+        time.sleep(_BETWEEN_LOOKS_S)
+    return False
 
 
 def polled_lock(pid: int, scope: Scope, loop: list[ast.AST]) -> Blocker | None:

@@ -26,7 +26,7 @@ Fallback = Callable[[int, float], list[Thread]]
 
 
 def _may_lead_on(thread: Thread) -> bool:
-    return waits.may_wait(thread) or polled_locks.sleeps(thread)
+    return waits.may_wait(thread) or bool(polled_locks.likely_frames(thread))
 
 
 class StackTaker:

@@ -21,6 +21,7 @@ _UNRELATED_BYTES_PER_S = 500_000  # more than a monitor that keeps running nvidi
 _GROWTH_BYTES = 1 << 20
 _PARKED_WINDOWS = 3  # one look can catch a loop between two of its sleeps
 _POLLS = 3
+_PEEK_BYTES = 4096  # a file that says how far some other work has come
 
 
 class QuietPeriod(Record):
@@ -37,7 +38,7 @@ class QuietPeriod(Record):
     places: frozenset[int] = frozenset()  # hashes of the stacks seen, and of their functions alone
     most_memory: int = 0
     woke: int = 0  # windows in a row in which the main thread woke
-    naps: int = 0  # idle windows in which it woke, and went back to sleep
+    naps: int = 0  # windows in which it woke, did no more than peek, and went back to sleep
     parked: int = 0  # windows in a row in which nothing could have woken it
     received: bool = False  # TCP carried bulk data in the last window
 
@@ -71,6 +72,7 @@ def advance(period: QuietPeriod, sample: Sample) -> QuietPeriod:
             grew or moved or (is_busy and (sample.compiles or sample.talked_at > before.talked_at))
         ):
             period.last_work = period.last_change = period.last_new_function = sample.at
+            period.naps += not (grew or is_busy) and _only_peeks(activity, before, sample)
         elif is_busy:
             period.last_work = sample.at
         else:
@@ -163,6 +165,13 @@ def _moved_files(period: QuietPeriod, activity: Activity, before: Sample, now: S
     waits = ("lock", "socket", "file", "flush", "file-lock", "child")
     is_same = on.kind in waits and on.kind == period.activity.blocker.kind
     return period.woke > 1 and is_same and not on.timed and not is_calling
+
+
+def _only_peeks(activity: Activity, before: Sample, now: Sample) -> bool:
+    """Tells whether the main thread reads a little between sleeps. That may be slow work too."""
+    wakes, read = now.main.wakes - before.main.wakes, now.main.read - before.main.read
+    is_asleep = activity.blocker.kind == "sleep" and not activity.write_rate
+    return now.probed and is_asleep and 0 < read <= _PEEK_BYTES * wakes
 
 
 def _add_traffic(period: QuietPeriod, activity: Activity, before: Sample, now: Sample) -> bool:

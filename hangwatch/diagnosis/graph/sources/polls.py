@@ -4,7 +4,7 @@ from functools import cached_property
 
 from hangwatch.diagnosis.graph.edges import Certainty, Edge, ThreadNode
 from hangwatch.diagnosis.graph.source import Source, blocker_of
-from hangwatch.model.rank import RankState
+from hangwatch.model.rank import WORKING_CORES, RankState
 
 
 class Polls(Source):
@@ -21,7 +21,7 @@ class Polls(Source):
         """The most ranks that sleep in one function, if they are at least half of the job."""
         by_function: dict[tuple[str, str] | None, set[int]] = {}
         for rank, state in self.view.free.items():
-            if _sleeps(state) and self.view.is_idle(state):
+            if self._sleeps(state):
                 frame = self.view.line_of(rank)
                 function = (frame.file, frame.function) if frame else None
                 by_function.setdefault(function, set()).add(rank)
@@ -53,9 +53,12 @@ class Polls(Source):
             return False
         return self.view.is_surely_idle(state) or not self.view.is_idle(state)
 
-
-def _sleeps(state: RankState) -> bool:
-    activity = state.activity
-    if activity is None or state.life != "running":
-        return False
-    return activity.polls or activity.blocker.kind == "sleep"
+    def _sleeps(self, state: RankState) -> bool:
+        now = state.activity
+        if now is None or state.life != "running":
+            return False
+        if self.view.is_idle(state):
+            return now.polls or now.blocker.kind == "sleep"
+        # To read the file that it polls counts as work, so that no hang rests on this guess.
+        is_light = now.cpu < WORKING_CORES and not now.write_rate
+        return now.polls and now.blocker.kind == "sleep" and is_light
