@@ -197,6 +197,14 @@ class Job:
                     found.append(process)
         return found
 
+    def command_lines(self):
+        """Those of its processes, one a line. A process such as py-spy may end meanwhile."""
+        lines = []
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                lines.append(" ".join(process.cmdline()))
+        return "\n".join(lines)
+
     def helper(self, name):
         """The process of the `coordinator` or `agent`."""
 

@@ -3,7 +3,6 @@
 import os
 import socket
 import sys
-from contextlib import suppress
 
 import psutil
 import pytest
@@ -12,14 +11,6 @@ from tests.harness import HANGWATCH, PATIENCE_S, hangwatch, wait_until
 
 DATABASE = "postgresql://me:hunter2@127.0.0.1:1/runs"
 WEBHOOK = "http://127.0.0.1:1/hunter2"
-
-
-def listed(job):
-    lines = []
-    for process in job.processes():
-        with suppress(psutil.Error):
-            lines.append(" ".join(process.cmdline()))
-    return "\n".join(lines)
 
 
 def test_a_run_hides_its_urls_and_the_job_inherits_what_it_would_without_them(jobs):
@@ -36,7 +27,7 @@ def test_a_run_hides_its_urls_and_the_job_inherits_what_it_would_without_them(jo
     for each in (job, plain):
         each.await_output("False ready\n")
     assert job.helper("coordinator").environ()["HANGWATCH_NOTIFY"] == WEBHOOK
-    assert "hunter2" not in listed(job)
+    assert "hunter2" not in job.command_lines()
     assert psutil.Process(job.process.pid).cmdline()[-3:] == list(command)
     assert job.stdout == plain.stdout
 
@@ -52,7 +43,7 @@ def test_other_commands_hide_their_urls(jobs, words):
         job = jobs.bare(HANGWATCH, *words, url, env=env)
         command_line = psutil.Process(job.process.pid).cmdline
         wait_until(lambda: job.process.poll() is not None or "://***" in " ".join(command_line()))
-        assert job.process.poll() is None and "hunter2" not in listed(job)
+        assert job.process.poll() is None and "hunter2" not in job.command_lines()
         if words[0] == "history":  # it still knows the URL itself
             server.settimeout(PATIENCE_S)
             server.accept()[0].close()

@@ -159,8 +159,7 @@ def test_what_is_refused_changes_no_verdict(jobs, job_options):
     for call in (stranger.stub.Status, stranger.stub.Snapshot):
         with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
             call(pb.StatusRequest(), metadata=stranger.metadata)
-    shown = [" ".join(process.cmdline()) for process in job.processes() + coordinator.processes()]
-    assert SECRET not in " ".join(shown)
+    assert SECRET not in job.command_lines() + coordinator.command_lines()
 
     (jobs.folder / "block").touch()
     assert (job.wait(), coordinator.wait()) == (124, 0)

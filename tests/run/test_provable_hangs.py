@@ -77,7 +77,7 @@ def test_a_bundle_can_be_read_with_unzip_alone_and_is_private(jobs):
     for private in (path, path.parent, path.parent / "secret"):
         assert private.stat().st_mode & 0o077 == 0
     secret = (path.parent / "secret").read_text()
-    assert not any(secret in " ".join(process.cmdline()) for process in job.processes())
+    assert secret not in job.command_lines()
 
 
 # Source, who is to blame, facts in the verdict, and what holds of the first culprit's state.
