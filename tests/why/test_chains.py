@@ -183,6 +183,8 @@ CYCLES = {
             comm.Barrier()
         def read_slowly():
             time.sleep(9)
+            while "STALL" not in open("stderr").read():  # which is late on a busy machine
+                time.sleep(3)
         def need():
             comm.Barrier()
             path = "tried.lock" + str(HEALTHY)
