@@ -56,3 +56,10 @@ def test_a_download_has_its_rate():
 def test_polling_is_told_from_one_long_sleep():
     assert classify(SAMPLES["polls for a file"], began=0).polls
     assert not classify(SAMPLES["sleeps"], began=0).polls
+
+
+def test_polling_is_seen_although_every_other_look_catches_it_awake():
+    samples = recorded()["polls for a file"][:4]
+    for sample in samples[1::2]:
+        sample.main.blocker = Blocker("running")
+    assert classify(samples, began=0).polls

@@ -343,3 +343,22 @@ def test_pollers_that_read_are_waiters_in_a_stall_and_at_work_for_a_hang():
     assert blame(*after(400, read_rate=14)) is None
     writers = diagnose_stall(evidence_of(*after(20, write_rate=1e6)))
     assert [link.ranks for link in writers.chain] == ["1"]
+
+
+@pytest.mark.parametrize("read_rate", [0, 40])
+def test_a_poller_that_is_caught_awake_is_still_a_waiter(read_rate):
+    def poller(number, kind):
+        naps = Activity(Blocker(kind), may_wake=True, polls=True, read_rate=read_rate)
+        naps.idle_for = 0 if read_rate else 20
+        return rank(number, 3, 20, activity=naps)
+
+    ranks = poller(0, "sleep"), rank(1, 3, 20, activity=idle(20)), poller(2, "running")
+    assert blamed(diagnose_stall(evidence_of(*ranks))) == ("rank-blocked", [1])
+
+
+def test_what_one_culprit_waits_for_is_not_said_of_those_that_wait_otherwise():
+    sleeps = Activity(Blocker("sleep", timed=True), may_wake=True, idle_for=20)
+    ranks = rank(0, 2, 20, activity=sleeps), rank(1, 2, 20, activity=idle(20))
+    stall = diagnose_stall(evidence_of(*ranks))
+    assert blamed(stall) == ("rank-blocked", [0, 1])
+    assert_golden("waits", stall)

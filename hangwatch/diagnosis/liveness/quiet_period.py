@@ -66,17 +66,18 @@ def advance(period: QuietPeriod, sample: Sample) -> QuietPeriod:
         moved = _moved_files(period, activity, before, sample)
         moved |= _add_traffic(period, activity, before, sample)
         is_busy = activity.cpu >= WORKING_CORES or _is_starved(before, sample)
+        slept = _sleeps(period.activity.blocker, activity.blocker)
         if sample.disturbed:
             pass
         elif (
             grew or moved or (is_busy and (sample.compiles or sample.talked_at > before.talked_at))
         ):
             period.last_work = period.last_change = period.last_new_function = sample.at
-            period.naps += not (grew or is_busy) and _only_peeks(activity, before, sample)
+            period.naps += slept and not (grew or is_busy) and _only_peeks(activity, before, sample)
         elif is_busy:
             period.last_work = sample.at
         else:
-            period.naps += woke and activity.blocker.kind == "sleep"
+            period.naps += woke and slept
             activity.ticking = tuple(sorted({*ticking, *_woken_threads(before, sample)}))
         if not sample.disturbed:
             period.parked = (
@@ -167,11 +168,15 @@ def _moved_files(period: QuietPeriod, activity: Activity, before: Sample, now: S
     return period.woke > 1 and is_same and not on.timed and not is_calling
 
 
+def _sleeps(before: Blocker, now: Blocker) -> bool:
+    """Allows for a look that catches it awake: on a busy host, it then waits for a core."""
+    return now.kind == "sleep" or (before.kind, now.kind) == ("sleep", "running")
+
+
 def _only_peeks(activity: Activity, before: Sample, now: Sample) -> bool:
     """Tells whether the main thread reads a little between sleeps. That may be slow work too."""
     wakes, read = now.main.wakes - before.main.wakes, now.main.read - before.main.read
-    is_asleep = activity.blocker.kind == "sleep" and not activity.write_rate
-    return now.probed and is_asleep and 0 < read <= _PEEK_BYTES * wakes
+    return now.probed and not activity.write_rate and 0 < read <= _PEEK_BYTES * wakes
 
 
 def _add_traffic(period: QuietPeriod, activity: Activity, before: Sample, now: Sample) -> bool:

@@ -50,7 +50,10 @@ def _stuck(fault: Stuck, finding: Finding) -> Words:
         summary = f"{who} stopped by {first.stopped_by}{where}"
         advice = _how_to_resume(first.stopped_by, first.pid, first.host)
     elif fault.cause == "rank-blocked":
-        summary = f"{who} blocked{where}, {what_it_waits_for(analysis, first.rank)}"
+        waits = what_it_waits_for(analysis, first.rank)
+        if not _blocked_alike(analysis, fault):
+            waits = f"and rank {first.rank} is {waits}"
+        summary = f"{who} blocked{where}, {waits}"
         advice = _advice(analysis, first)
     elif analysis.is_stall:
         summary, advice = f"{who} {phrases.work(first)}{where}", "nothing, if this work is normal."
@@ -66,6 +69,11 @@ def _stuck(fault: Stuck, finding: Finding) -> Words:
     if behind := _behind_it(analysis, first):
         summary, advice = f"{summary}. {behind.summary}", behind.advice or advice
     return Words(summary, advice, lambda rank: _doing(analysis, rank, fault))
+
+
+def _blocked_alike(analysis: WaitAnalysis, fault: Stuck) -> bool:
+    activities = (analysis.ranks[rank].activity for rank in fault.ranks)
+    return len({activity.blocker.kind for activity in activities if activity}) <= 1
 
 
 def _raise_limit(state: RankState) -> str:

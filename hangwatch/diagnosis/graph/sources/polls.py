@@ -60,5 +60,4 @@ class Polls(Source):
         if self.view.is_idle(state):
             return now.polls or now.blocker.kind == "sleep"
         # To read the file that it polls counts as work, so that no hang rests on this guess.
-        is_light = now.cpu < WORKING_CORES and not now.write_rate
-        return now.polls and now.blocker.kind == "sleep" and is_light
+        return now.polls and now.cpu < WORKING_CORES and not now.write_rate
