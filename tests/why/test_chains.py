@@ -6,7 +6,7 @@ import pytest
 
 from tests.frameworks.running import free_address
 from tests.harness import Crowd, blamed, mpirun, python_in, wait_until
-from tests.limits import SHORT_STALL
+from tests.limits import REAL, SHORT_STALL
 from tests.verdicts import assert_mentions
 
 PRELUDE = """
@@ -284,9 +284,9 @@ def await_pauses(jobs):
 def started(tmp_path_factory):
     jobs = Crowd(tmp_path_factory.mktemp("chains"), SHORT_STALL)
 
-    def start(command, source):
+    def start(command, source, **more):
         script = jobs.script(PRELUDE + source, f"job{len(jobs.started)}.py")
-        return jobs.run(*command, script, free_address())
+        return jobs.run(*command, script, free_address(), **more)
 
     found = {name: start([python_in("torch")], source) for name, source in WITH_TORCH.items()}
     await_pauses(found.values())
@@ -303,7 +303,8 @@ def started(tmp_path_factory):
             source = f"{head}{textwrap.dedent(source)}need() if comm.rank else keep()"
             found[name, healthy] = start(mpirun(2), source)
     found["unrelated"] = start(mpirun(2), MPI + UNRELATED_LOCK)
-    found["reads", False] = start(mpirun(3), f"{MPI}HEALTHY = False{READS}")
+    # Reading is told from polling over several samples, which a short stall may not leave time for.
+    found["reads", False] = start(mpirun(3), f"{MPI}HEALTHY = False{READS}", limits=REAL)
     yield found
     jobs.clean_up()
 
