@@ -56,9 +56,14 @@ class Activity(Record):
         return self.idle_for == 0
 
     @property
+    def polls_lightly(self) -> bool:
+        """Tells whether it polls, and has not turned to computing since."""
+        return self.polls and self.cpu < WORKING_CORES
+
+    @property
     def is_running(self) -> bool:
         """Whether its main thread wants a core, and was not just caught between two naps."""
-        return self.blocker.kind == "running" and not (self.polls and self.cpu < WORKING_CORES)
+        return self.blocker.kind == "running" and not self.polls_lightly
 
     @property
     def moves_data(self) -> bool:

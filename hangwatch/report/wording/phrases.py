@@ -172,7 +172,7 @@ def work(state: RankState) -> str:
         return state.life
     if activity is None:
         return "making progress"
-    if activity.polls and activity.cpu < WORKING_CORES and not activity.moves_data:
+    if activity.polls_lightly and not activity.moves_data:
         return "sleeping and looking again"
     if activity.idle_for >= 1 and not activity.is_running:
         return f"{blocker(activity.blocker)}, idle for {format_duration(activity.idle_for)}"

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from hangwatch.diagnosis.graph.edges import Certainty, Edge, ThreadNode
 from hangwatch.diagnosis.graph.source import Source, blocker_of
-from hangwatch.model.rank import WORKING_CORES, RankState
+from hangwatch.model.rank import RankState
 
 
 class Polls(Source):
@@ -60,4 +60,4 @@ class Polls(Source):
         if self.view.is_idle(state):
             return now.polls or now.blocker.kind == "sleep"
         # To read the file that it polls counts as work, so that no hang rests on this guess.
-        return now.polls and now.cpu < WORKING_CORES and not now.write_rate
+        return now.polls_lightly and not now.write_rate
