@@ -360,7 +360,7 @@ class RankAgent:
                 return replace(dump, gaps=("its interpreter has already shut down",))
             # A process loses its command line as it begins to die, long before it is reaped.
             if dump.source != "none" or proc.read(f"/proc/{self.pid}/cmdline"):
-                return self.stacks.with_completers(dump, min(deadline, search_by))
+                return self.stacks.with_waits(dump, min(deadline, search_by))
         last, taken = self.stacks.last, self.stacks.last_at
         if last and taken >= self._quiet_since:
             return replace(last, age=time.monotonic() - taken)

@@ -68,3 +68,6 @@ class Evidence(Record):
     vanished: tuple[Vanished, ...] = ()
     witnesses: tuple[int, ...] = ()  # if only these ranks' hosts were asked for a second round
     twins: tuple[Twin, ...] = ()
+    # The rest of the command, as of the same round of stacks: its other jobs, and each process that
+    # is no rank as a job of one, whose world begins with NO_RANK.
+    others: "tuple[Evidence, ...]" = ()

@@ -26,6 +26,8 @@ COMPILE = "compile"  # one long native call, which is work for as long as it use
 DEVICE = "device"  # waiting for the rank's own GPU or engine
 OTHER = "other"  # what is in no phase
 
+NO_RANK = "process:"  # begins the world of a process that is in no job
+
 WORKING_BYTES_PER_S = 4096  # more than progress bars and log lines
 
 WORKING_CORES = 0.08  # loggers and monitors stay below 0.05
@@ -174,6 +176,7 @@ class RankState(Record):
     group_timeout: float = 0.0  # the longest that the job has set on a process group
     is_steady: bool = False  # it keeps making steps, so its agent will look less often
     is_saving: bool = False  # it or a child is writing what may be a checkpoint
+    role: str = ""  # its script, actor class or process title
     signature: int = 0  # the same for ranks that wait alike, or 0: see diagnosis/classes.py
 
     def has_been_idle(self, seconds: float) -> bool:

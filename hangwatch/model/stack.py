@@ -126,7 +126,38 @@ class Completer(Value, frozen=True):
     exact: bool = False  # it runs the very task, or is the very thread, that is waited for
 
 
+class Obstacle(Value, frozen=True):
+    """Why nobody has taken a request, or can."""
+
+    kind: Open[Literal["dead", "unplaced"]]
+    subject: str  # such as an actor's class
+    detail: str = ""  # why it died, or what it needs, in its framework's own words
+
+
+class Request(Value, frozen=True):
+    """What a thread has asked of another process, and is waiting for.
+
+    A key is text that both sides can work out alone, and that means the same on every host.
+    """
+
+    kind: Open[Literal["socket", "ray", "queue", "group"]]
+    name: str  # as people know it: "127.0.0.1:8000", "Scorer.score"
+    keys: tuple[str, ...] = ()  # the most exact first; the first that anybody serves is followed
+    is_guess: bool = False  # that this is what the thread waits for
+    obstacle: Obstacle | None = None
+
+
+class Task(Value, frozen=True):
+    """What sets one of asyncio's tasks apart from a thread."""
+
+    loop_tid: int = 0  # the thread that runs its event loop
+    awaits: str = ""  # such as "gather" or "Queue.get"
+    error: str = ""  # the exception of which it died, and that nobody has asked for
+
+
 class Thread(Record):
+    """A thread, or one of asyncio's tasks. A task's `tid` is below 0."""
+
     pid: int
     name: str
     frames: tuple[Frame, ...] = ()  # innermost first
@@ -136,6 +167,10 @@ class Thread(Record):
     has_gil: bool = False
     main_tid: int = 0  # of its process, if the thread that trains is not the first
     completers: tuple[Completer, ...] | None = None  # likeliest first; None if nobody looked
+    task: Task | None = None
+    requests: tuple[Request, ...] = ()
+    serves: tuple[str, ...] = ()  # the keys of requests that it has in hand, and has not answered
+    awaits_request: bool = False  # it is a server's, and has nothing to do
 
     @property
     def is_main(self) -> bool:
@@ -166,6 +201,8 @@ class Dump(Record):
     paths: CallPaths = {}  # of its last calls; once unpacked, of other ranks' too
     lines: LinesRun | None = None
     facts: RankFacts | None = None
+    roles: dict[int, str] = {}  # of each descendant
+    serves: dict[int, tuple[str, ...]] = {}  # by pid: keys that lead to a process, but to no thread
 
 
 class PackedDumps(Record):

@@ -78,6 +78,7 @@ class ChainLink(Record):
     pid: int | None = None
     frame: Frame | None = None  # the innermost of the user's code, or else of a library
     is_guess: bool = False  # that the link before waits for this one
+    world: str = ""  # of the job or process that it is in, if the chain runs through several
 
 
 class Closing(Record):

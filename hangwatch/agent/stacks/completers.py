@@ -7,14 +7,13 @@ release it. Nothing runs in the job, and only thread ids come out.
 
 import ast
 import re
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 from msgspec.structs import replace
 
 from hangwatch.agent.stacks import outlook, polled_locks, waits, workers
-from hangwatch.agent.stacks.tools import NoStack
+from hangwatch.agent.stacks.inspection import Inspection
 from hangwatch.agent.stacks.variables import Interpreter, LiveThread, Scope, own_frames
 from hangwatch.agent.stacks.waits import ObjectWait
 from hangwatch.agent.system import holders, mappings
@@ -36,69 +35,40 @@ _CALLS_FOLLOWED = 2  # how deep, from a function on the stack into those that it
 Identity = tuple[object, ...]  # of an object, which two processes may share
 
 
-def with_completers(dump: Dump, source_of: Callable[[str], bytes], deadline: float) -> Dump:
-    """Returns the dump with the completers, and the locks that are polled, that were found in time.
+def add_completers(dump: Dump, inspection: Inspection) -> None:
+    """Adds the completers, and the locks that are polled, to the inspection's threads.
 
     A library's own threads always wait for something, so they are looked at only once a wait leads
     to them. A rank that only sits in a collective therefore costs nothing.
     """
-    threads = {(thread.pid, thread.tid): thread for thread in dump.threads}
+    threads = inspection.threads
     queue = [key for key, thread in threads.items() if _matters(thread, dump)]
-    search = _Search(threads, source_of, deadline)
-    try:
-        for key in queue:
-            thread = search.with_polled_lock(threads[key])
-            found = search.completers(thread)
-            threads[key] = replace(thread, completers=found)
-            following = [(each.pid, each.tid) for each in found or ()]
-            if thread.blocker and found is None:
-                ends = holders.named_in(thread.blocker)
-                following = [other for other in threads if other[0] in ends and other[0] != key[0]]
-            queue += [other for other in following if other in threads and other not in queue]
-    except TimeoutError:
-        pass
-    finally:
-        search.close()
-    marked = (threads[t.pid, t.tid] if t.tid else t for t in dump.threads)
-    return replace(dump, threads=tuple(marked))
+    search = _Search(inspection)
+    for key in queue:
+        thread = threads[key]
+        if thread.completers is None and not (thread.requests or thread.task):
+            thread.blocker = search.with_polled_lock(thread).blocker
+            thread.completers = search.completers(thread)
+        following = [(each.pid, each.tid) for each in thread.completers or ()]
+        if thread.blocker and thread.completers is None:
+            ends = holders.named_in(thread.blocker)
+            following = [other for other in threads if other[0] in ends and other[0] != key[0]]
+        queue += [other for other in following if other in threads and other not in queue]
 
 
 def _matters(thread: Thread, dump: Dump) -> bool:
     is_users = any(frame.is_users for frame in own_frames(thread.frames))
-    return bool(thread.tid) and (is_users or thread is dump.threads[0])
+    first = dump.threads[0]
+    return is_users or bool(thread.serves) or (thread.pid, thread.tid) == (first.pid, first.tid)
 
 
 class _Search:
-    def __init__(
-        self,
-        threads: dict[tuple[int, int], Thread],
-        source_of: Callable[[str], bytes],
-        deadline: float,
-    ) -> None:
-        self._threads, self._source_of, self._deadline = threads, cache(source_of), deadline
-        self._interpreters: dict[int, Interpreter | None] = {}
+    def __init__(self, inspection: Inspection) -> None:
+        self._threads, self._source_of = inspection.threads, inspection.source_of
+        self._interpreter, self._check_time = inspection.interpreter, inspection.check_time
         self._waits: dict[tuple[int, int], ObjectWait | None] = {}
         self._deeds: dict[tuple[int, int, tuple[str, ...]], set[Identity]] = {}
         self._outlook = cache(self._read_outlook)
-
-    def close(self) -> None:
-        for interpreter in filter(None, self._interpreters.values()):
-            interpreter.objects.close()
-
-    def _check_time(self) -> None:
-        if time.monotonic() > self._deadline:
-            raise TimeoutError
-
-    def _interpreter(self, pid: int) -> Interpreter | None:
-        self._check_time()
-        if pid not in self._interpreters:
-            self._interpreters[pid] = None
-            if any(thread.pid == pid and thread.frames for thread in self._threads.values()):
-                try:
-                    self._interpreters[pid] = Interpreter(pid, self._deadline)
-                except (NoStack, OSError):
-                    self._check_time()
-        return self._interpreters[pid]
 
     def _read_outlook(self, file: str, line: int) -> outlook.Outlook:
         self._check_time()

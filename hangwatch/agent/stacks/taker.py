@@ -1,6 +1,5 @@
 """Takes the stacks of one rank and of its descendants."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable
@@ -8,8 +7,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from hangwatch import signalling
-from hangwatch.agent.stacks import children, debuggers, depth, polled_locks, pyspy, waits
-from hangwatch.agent.stacks.completers import with_completers
+from hangwatch.agent.stacks import children, debuggers, depth, pyspy
+from hangwatch.agent.stacks.readers import with_waits
 from hangwatch.agent.stacks.sources import Sources
 from hangwatch.agent.stacks.tools import NoStack
 from hangwatch.agent.system import proc
@@ -19,14 +18,10 @@ from hangwatch.deadline import Deadline
 from hangwatch.model.stack import Dump, Frame, StackSource, Thread
 
 _MOST_DESCENDANTS = 64
-_SEARCH_S = 3.0
+_SEARCH_S = 5.0
 _WIND_UP_S = 0.2
 
 Fallback = Callable[[int, float], list[Thread]]
-
-
-def _may_lead_on(thread: Thread) -> bool:
-    return waits.may_wait(thread) or bool(polled_locks.likely_frames(thread))
 
 
 class StackTaker:
@@ -78,19 +73,16 @@ class StackTaker:
             self.last, self.last_at = dump, time.monotonic()
         return dump
 
-    def with_completers(self, dump: Dump, deadline: float) -> Dump:
-        """Returns the dump with the threads that can end each wait. The rank is not touched."""
-        if dump.source != "py-spy" or not any(map(_may_lead_on, dump.threads)):
+    def with_waits(self, dump: Dump, deadline: float) -> Dump:
+        """Returns the dump with what can end each wait. The rank is not touched."""
+        if not dump.threads:
             return dump
         # Reading memory can block as reading a file can, and the stacks must not be late for that.
         self._search.seconds = min(_SEARCH_S, deadline - time.monotonic())
         due = time.monotonic() + self._search.seconds - _WIND_UP_S
         try:
-            found = self._search.run(lambda: with_completers(dump, self._sources.text, due))
+            found = self._search.run(lambda: with_waits(dump, self._sources, due))
         except TimeoutError:
-            return dump
-        except Exception:  # the stacks are worth having without them
-            logging.getLogger("hangwatch").exception("could not follow a wait between threads")
             return dump
         return replace(found, threads=tuple(map(self._redacted, found.threads)))
 

@@ -1,0 +1,44 @@
+"""Reads from outside what each thread waits for, and what it has in hand for others.
+
+Each reader knows one kind of wait, and has a function `read(inspection, pid)`. Nothing runs in the
+job, and no value of its variables comes out.
+"""
+
+import logging
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from hangwatch.agent.stacks.completers import add_completers
+from hangwatch.agent.stacks.inspection import Inspection
+from hangwatch.agent.stacks.sources import Sources
+from hangwatch.model.stack import Dump
+
+# Tasks come first, since they wait and serve as threads do. Sockets come last, since a framework
+# knows more of a wait than the socket below it.
+_READERS: tuple[Callable[[Inspection, int], None], ...] = ()
+
+
+def with_waits(dump: Dump, sources: Sources, deadline: float) -> Dump:
+    """Returns the dump with all that was found in time."""
+    with closing(Inspection(dump, sources, deadline)) as inspection, suppress(TimeoutError):
+        for pid in inspection.pids:
+            for read in _READERS:
+                _attempt(partial(read, inspection, pid))
+        _attempt(partial(add_completers, dump, inspection))
+    found = inspection.threads
+    threads = [found.get((thread.pid, thread.tid), thread) for thread in dump.threads]
+    threads += [thread for thread in found.values() if thread.task]
+    serves = {pid: tuple(keys) for pid, keys in inspection.serves.items() if keys}
+    return replace(dump, threads=tuple(threads), serves=serves)
+
+
+def _attempt(read: Callable[[], None]) -> None:
+    try:
+        read()
+    except TimeoutError:
+        raise
+    except Exception:  # the stacks, and what the other readers find, are worth having without it
+        logging.getLogger("hangwatch").exception("could not follow a wait")
