@@ -13,6 +13,7 @@ from hangwatch.agent.flightlog.nccl import NcclReader
 from hangwatch.agent.flightlog.progress import ThreadProgress
 from hangwatch.agent.flightlog.reader import FlightLog, Ring, number
 from hangwatch.agent.helpers import Helper
+from hangwatch.agent.roles import KeptRole
 from hangwatch.agent.sampler import NO_RANKS, RankRoles, Sampler, ThreadRoles
 from hangwatch.agent.servers import Server
 from hangwatch.agent.stacks import children, faulthandler_output
@@ -80,6 +81,7 @@ class RankAgent:
         self.environment = proc.environment(pid)
         self.sources = Sources(pid, self.log)
         self.stacks = StackTaker(pid, self.sources, lambda: self.main_tid)
+        self._role = KeptRole(pid, self.sources.secrets)
         self._memory = 0
         self._marker = 0
         self._seat = Seat(f"damaged:{pid}", 0, 1)  # the last that made sense
@@ -136,7 +138,7 @@ class RankAgent:
         status = self.death.check(now)
         seat = self.seat
         state = RankState(seat.world, seat.rank, seat.size, self._host, self.pid)
-        state.probed = self.is_probed
+        state.probed, state.role = self.is_probed, self._role.at(now)
         busy_threads: Collection[int] = ()
         if self.log:
             if in_full:

@@ -135,6 +135,8 @@ def _share_words(changed: dict[str, Any]) -> None:
     """Keeps once what most ranks of a job say."""
     if phase := changed.get("phase"):
         changed["phase"] = shared(phase)
+    if role := changed.get("role"):
+        changed["role"] = shared(role)
     if activity := changed.get("activity"):
         activity.blocker = shared(activity.blocker)
     if signature := changed.get("signature"):
