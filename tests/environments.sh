@@ -9,9 +9,10 @@
 set -uo pipefail
 
 ROOT=${TEST_ENVIRONMENTS:-${XDG_CACHE_HOME:-$HOME/.cache}/hangwatch-tests}
-BIN=$(dirname "$(realpath "$0")")/../.venv/bin
+TESTS=$(dirname "$(realpath "$0")")
+BIN=$TESTS/../.venv/bin
 BASIC=(torch mpich openmpi5 python2.7 python3.6 python3.8 python3.12 python3.13 python3.14)
-ALL=(horovod nccl-oldest nccl stack tensorflow torch-python3.13 h5py free-threaded "${BASIC[@]}") # the slowest first
+ALL=(horovod nccl-oldest nccl systems stack tensorflow torch-python3.13 h5py free-threaded "${BASIC[@]}") # the slowest first
 [ "$(uname -m)" = x86_64 ] && ALL+=(intelmpi)
 TORCH=torch==2.13.0
 
@@ -30,6 +31,7 @@ recipe() {
       echo packages $TORCH lightning==2.6.6 jax==0.10.2 jaxlib==0.10.2 transformers==5.27.1 \
         accelerate==1.16.0 deepspeed==0.20.3 'ray[train]==2.61.0' mpi4py cloudpickle
       ;;
+    systems) echo exactly $TORCH "$(grep -v '^#' "$TESTS/systems/packages.txt" | xargs)" ;;
     # The CUDA build brings libnccl. The last two have the headers that it lacks for the stand-in GPU.
     nccl) echo packages torch==2.16.0 numpy mpi4py 'nvidia-cuda-crt==13.2.*' 'nvidia-nvml-dev==13.2.*' ;;
     nccl-oldest) echo packages torch==2.8.0 numpy 'nvidia-cuda-nvcc-cu12==12.8.*' 'nvidia-nvml-dev-cu12==12.8.*' ;;
@@ -55,6 +57,10 @@ venv() { # interpreter, then packages
 
 packages() {
   venv "$BIN/python" "$@"
+}
+
+exactly() { # PyTorch, then packages whose dependencies are left out
+  packages "$1" && "$BIN/uv" pip install --python "$ENV" --no-deps "${@:2}"
 }
 
 conda_forge() {
