@@ -9,7 +9,9 @@ from grpc_health.v1 import health, health_pb2_grpc
 from hangwatch.agent.host import HostAgent
 from hangwatch.errors import UserError
 from hangwatch.rpc.address import Address
-from hangwatch.rpc.monitoring import Reading, serve_metrics
+from hangwatch.rpc.monitoring import Health, Reading, serve_metrics
+
+_RUNS = Health(True, "ok: this agent runs; only the coordinator's /healthz tells of a hang")
 
 
 def serve_monitored(
@@ -17,7 +19,7 @@ def serve_monitored(
 ) -> None:
     server = health_at and _serve_health(health_at)
     if metrics_at:
-        serve_metrics(metrics_at, job_id, lambda: _readings(agent))
+        serve_metrics(metrics_at, job_id, lambda: _readings(agent), lambda: _RUNS)
     agent.serve()
     if server:
         server.stop(None)

@@ -170,7 +170,9 @@ Logs = Annotated[
 Metrics = Annotated[
     str,
     typer.Option(
-        envvar="HANGWATCH_METRICS", metavar="[HOST]:PORT", help="Serve Prometheus metrics here."
+        envvar="HANGWATCH_METRICS",
+        metavar="[HOST]:PORT",
+        help="Serve Prometheus metrics and /healthz here.",
     ),
 ]
 VerdictFile = Annotated[

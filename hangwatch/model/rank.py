@@ -48,6 +48,7 @@ class Activity(Record):
     may_wake: bool = False  # False: no thread, child, socket or timer could end its wait
     awaits_end: bool = False  # but the user's handler of a signal such as SIGTERM could
     needed_for: float | None = None  # since it was last an idle server or helper, if it has been
+    awaits_request: bool = False  # it is such a server now
     polls: bool = False  # its main thread keeps waking from sleeps, and at most reads a little
     talks: bool = False  # a thread beside the main one keeps communicating
     ticking: tuple[int, ...] = ()  # threads that wake by the clock, and do no work
@@ -184,6 +185,18 @@ class RankState(Record):
         if self.activity is None or self.activity.idle_for < seconds:
             return False
         return not self.awaits_others
+
+    @property
+    def is_lone(self) -> bool:
+        """Tells whether it is a process that no launcher or library has made a rank."""
+        return self.world.startswith((NO_RANK, "solo:"))
+
+    @property
+    def is_idle_server(self) -> bool:
+        activity = self.activity
+        if activity is None or self.life != "running":
+            return False
+        return activity.awaits_request and activity.cpu < WORKING_CORES
 
     @property
     def step(self) -> int:

@@ -179,11 +179,12 @@ async def _await_agents(coordinator: Coordinator, has_failed: bool) -> None:
 
 def _serve_metrics(coordinator: Coordinator) -> None:
     # Imported here, since most runs have no use for it and it takes a tenth of a second.
-    from hangwatch.coordinator.server.metrics import readings
+    from hangwatch.coordinator.server.metrics import RoleLabels, health, readings
     from hangwatch.rpc.monitoring import serve_metrics
 
     plan = coordinator.plan
-    serve_metrics(Address.parse(plan.metrics), plan.run.job_id, lambda: readings(coordinator))
+    read, check = partial(readings, coordinator, RoleLabels()), partial(health, coordinator)
+    serve_metrics(Address.parse(plan.metrics), plan.run.job_id, read, check)
 
 
 async def _watch(

@@ -87,7 +87,8 @@ def advance(period: QuietPeriod, sample: Sample) -> QuietPeriod:
     activity.polls = period.naps >= _POLLS and activity.blocker.kind in ("sleep", "running")
     activity.awaits_end = sample.processes[sample.pid].awaits_end
     # No request can end a closed wait, so a server's worker that is in one is stuck.
-    if sample.is_helper or (sample.awaits_request and activity.may_wake):
+    activity.awaits_request = sample.awaits_request and activity.may_wake
+    if sample.is_helper or activity.awaits_request:
         period.unneeded_at = sample.at
     if period.unneeded_at is not None:
         activity.needed_for = sample.at - period.unneeded_at
