@@ -21,6 +21,7 @@ class Inspection:
         self.pids = list(dict.fromkeys(thread.pid for thread in dump.threads))
         self.tasks: dict[int, list[LiveThread]] = {}  # by pid; each is among `threads` too
         self.serves: dict[int, list[str]] = {}  # by pid
+        self._live_tasks: dict[tuple[int, int], LiveThread] = {}
         self._is_readable = dump.source == "py-spy"
         self._interpreters: dict[int, Interpreter | None] = {}
 
@@ -49,6 +50,12 @@ class Inspection:
 
     def live(self, thread: Thread) -> LiveThread | None:
         """Returns a thread or task with its variables."""
+        if thread.task:
+            return self._live_tasks.get((thread.pid, thread.tid))
         own = self.interpreter(thread.pid)
-        everyone = (*own.threads, *self.tasks.get(thread.pid, ())) if own else ()
-        return next((each for each in everyone if each.tid == thread.tid), None)
+        return next((each for each in own.threads if each.tid == thread.tid), None) if own else None
+
+    def add_task(self, thread: Thread, live: LiveThread) -> None:
+        self.threads[thread.pid, thread.tid] = thread
+        self._live_tasks[thread.pid, thread.tid] = live
+        self.tasks.setdefault(thread.pid, []).append(live)

@@ -4,13 +4,13 @@ import ast
 import os
 import re
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import NamedTuple
 
 from hangwatch.agent.stacks import pyspy
 from hangwatch.agent.stacks.tools import NoStack
 from hangwatch.agent.system import proc
 from hangwatch.agent.system.objects import VERSIONS, Objects
+from hangwatch.agent.system.runtime import Runtime
 from hangwatch.model.stack import Frame
 
 # In the path of its library or of its program. A build without the GIL has a "t" there.
@@ -23,13 +23,20 @@ class Call(NamedTuple):
 
     frame: Frame
     variables: dict[str, int]
+    module: int = 0  # the dictionary of its globals, if that is known
 
 
 class LiveThread(NamedTuple):
+    """A thread, or one of asyncio's tasks."""
+
     pid: int
     tid: int
     ident: int
     calls: list[Call]  # innermost first, and without those that a forked child has from its parent
+    task: int = 0  # the task itself
+    future: int = 0  # on which the task waits
+    # Those behind that one, as behind a `gather`, that are not tasks and have no result yet.
+    awaited: tuple[int, ...] = ()
 
     def calls_of(self, file: str, *functions: str) -> Iterator[Call]:
         for call in self.calls:
@@ -50,6 +57,7 @@ class Interpreter:
         if version is None or int(version[1]) not in VERSIONS:
             raise NoStack("the layout of its objects is not known")
         self.objects = Objects(pid, int(version[1]))
+        self.runtime = Runtime(pid, self.objects)
         self._functions: dict[int, list[int]] = {}
         self.threads = []
         for thread, ident, variables in found:
@@ -61,27 +69,19 @@ class Interpreter:
             self.threads.append(LiveThread(pid, thread.tid, ident, calls))
 
     def scope(self, thread: LiveThread, call: Call) -> "Scope":
+        if call.module:
+            return Scope(self.objects, {**self.objects.by_name(call.module), **call.variables})
         names = {**self._globals_of(call.frame.file), **self._cells(thread, call), **call.variables}
         return Scope(self.objects, names)
-
-    @cached_property
-    def _modules(self) -> dict[str, int]:
-        """Finds `sys.modules`, through the module that started any thread or process."""
-        objects = self.objects
-        for thread in self.threads:
-            for call in thread.calls_of(".py", "_bootstrap"):
-                start = call.variables.get("self", 0)
-                names = objects.by_name(objects.attribute(start, "_bootstrap", "__globals__"))
-                if module := names.get("_sys") or names.get("sys"):
-                    return objects.by_name(objects.attribute(module, "modules"))
-        return {}
 
     def _globals_of(self, file: str) -> dict[str, int]:
         objects = self.objects
         parts = file.removesuffix(".py").removesuffix("/__init__").split("/")
         names = [".".join(parts[at:]) for at in range(len(parts))]
         for name in ("__main__", *names):
-            found = objects.by_name(objects.attribute(self._modules.get(name, 0), "__dict__"))
+            found = objects.by_name(
+                objects.attribute(self.runtime.modules.get(name, 0), "__dict__")
+            )
             path = objects.text(found.get("__file__", 0))
             if found and os.path.basename(path) == os.path.basename(file):
                 return found

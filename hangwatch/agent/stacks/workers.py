@@ -1,9 +1,11 @@
 """Finds the workers that run a task of an executor or a pool, or that it is queued behind."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 
 from hangwatch.agent.stacks.variables import Interpreter, LiveThread
 from hangwatch.agent.stacks.waits import ObjectWait, library_wait
+from hangwatch.agent.system.objects import Objects
 from hangwatch.model.stack import Completer
 
 Interpreters = Callable[[int], Interpreter | None]  # by pid
@@ -51,19 +53,22 @@ def of_pool(own: Interpreter, wait: ObjectWait, others: Interpreters) -> list[Co
 
 def _in_threads(own: Interpreter, futures: set[int]) -> Iterator[Completer]:
     objects = own.objects
-    queued: dict[int, set[int]] = {}  # the futures in each executor's queue
     for thread in own.threads:
         variables = _if_busy(thread, _THREADS, "_worker")
         if not variables:
             continue
         future = objects.attribute(variables.get("work_item", 0), "future")
-        queue = variables.get("work_queue", 0)
-        if queue not in queued:
-            queued[queue] = {objects.attribute(item, "future") for item in objects.items(queue)}
+        queued = _queued(objects, variables.get("work_queue", 0))
         if future in futures:
             yield Completer(thread.pid, thread.tid, exact=True)
-        elif futures & (queued[queue] | _told_by(own, future)):
+        elif futures & queued or futures & _told_by(own, future):
             yield Completer(thread.pid, thread.tid)
+
+
+@lru_cache(maxsize=8)
+def _queued(objects: Objects, queue: int) -> set[int]:
+    """Returns the futures in an executor's queue. Each of a thousand tasks may ask for them."""
+    return {objects.attribute(item, "future") for item in objects.items(queue)}
 
 
 def _told_by(own: Interpreter, future: int) -> set[int]:

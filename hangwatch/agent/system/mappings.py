@@ -94,6 +94,20 @@ def starter_of(pid: int, tid: int) -> str:
     return next((name for name in names if not name.startswith((*_C_LIBRARY, "libstdc++"))), "")
 
 
+def may_be_inside(pid: int, tid: int, folder: str) -> bool:
+    """Tells whether a library in a folder of that name may be anywhere on a thread's stack."""
+    code = [each for each in of(pid) if each.is_code and each.folder.endswith(f"/{folder}")]
+    if not code:
+        return False
+    call = syscalls.current(pid, tid)
+    stack = at(pid, call.stack)
+    if stack is None:  # it is running
+        return True
+    data = proc.memory(pid, call.stack, min(stack.end - call.stack, _WHOLE_STACK_BYTES))
+    words = set(struct.unpack_from(f"{len(data) // 8}Q", data))
+    return any(each.start <= word < each.end for each in code for word in words)
+
+
 def _libraries(pid: int, call: syscalls.Syscall, nbytes: int = _STACK_BYTES) -> list[str]:
     data = proc.memory(pid, call.stack, nbytes)
     words = [word for (word,) in struct.iter_unpack("Q", data[: len(data) // 8 * 8])]

@@ -9,11 +9,14 @@ The offsets are those of 64-bit builds with the GIL. See Include/cpython in Pyth
 import os
 import struct
 from collections.abc import Iterator
+from functools import cache
 
 VERSIONS = range(8, 15)  # the minor versions of Python 3 whose layouts these are
 
-_MOST_ITEMS = 1 << 15
+_MOST_WORDS = 1 << 20
+_MOST_FIELDS = 512
 _MOST_BASES = 32
+_DEQUE_BLOCK = 64  # items, between the links to the blocks on either side
 _LONGEST_NAME = 512
 _ASCII = 1 << 6  # in a string's state
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}  # by the bytes in each character
@@ -32,25 +35,28 @@ class Objects:
         self.version = version
         self._dicts: dict[int, dict[str, int]] = {}
         self._members: dict[int, dict[str, int]] = {}
+        self._names: dict[int, tuple[str, ...]] = {}
+        self._free_names: dict[int, list[str]] = {}
+        self._key = cache(self.text)  # instances have the same few
 
     def close(self) -> None:
         os.close(self._memory)
 
-    def _read(self, address: int, length: int) -> bytes:
+    def read(self, address: int, length: int) -> bytes:
         try:
             return os.pread(self._memory, length, address)
         except (OSError, OverflowError):
             return b""
 
-    def _words(self, address: int, count: int) -> list[int]:
-        data = self._read(address, 8 * min(count, _MOST_ITEMS))
-        return [word for (word,) in struct.iter_unpack("Q", data[: len(data) // 8 * 8])]
+    def words(self, address: int, count: int) -> list[int]:
+        data = self.read(address, 8 * max(0, min(count, _MOST_WORDS)))
+        return list(struct.unpack_from(f"{len(data) // 8}Q", data))
 
     def word(self, address: int, length: int = 8) -> int:
-        return int.from_bytes(self._read(address, length), "little")
+        return int.from_bytes(self.read(address, length), "little")
 
     def _c_string(self, address: int) -> str:
-        return self._read(address, _LONGEST_NAME).partition(b"\0")[0].decode(errors="replace")
+        return self.read(address, _LONGEST_NAME).partition(b"\0")[0].decode(errors="replace")
 
     def _classes(self, cls: int) -> Iterator[int]:
         for _ in range(_MOST_BASES):
@@ -58,15 +64,36 @@ class Objects:
                 yield cls
                 cls = self.word(cls + _BASE)
 
+    def class_names(self, obj: int) -> tuple[str, ...]:
+        """Returns the names of its type and that type's bases. Those in C have their module's."""
+        cls = self.word(obj + 8)
+        if cls not in self._names:
+            names = (self._c_string(self.word(each + _NAME)) for each in self._classes(cls))
+            self._names[cls] = tuple(names) or ("",)
+        return self._names[cls]
+
     def kind(self, obj: int) -> str:
         """Returns the name of its type, without a module."""
-        return self._class_name(self.word(obj + 8))
-
-    def _class_name(self, cls: int) -> str:
-        return self._c_string(self.word(cls + _NAME)).rpartition(".")[2]
+        return self.class_names(obj)[0].rpartition(".")[2]
 
     def is_a(self, obj: int, *names: str) -> bool:
-        return any(self._class_name(cls) in names for cls in self._classes(self.word(obj + 8)))
+        return any(name.rpartition(".")[2] in names for name in self.class_names(obj))
+
+    def fields(self, obj: int) -> list[int]:
+        """Returns the words of an object whose layout is not known. Only some are objects."""
+        size = self.word(self.word(obj + 8) + _BASIC_SIZE)
+        return self.words(obj + 16, min(size // 8 - 2, _MOST_FIELDS))
+
+    def base_size(self, obj: int, name: str) -> int:
+        """Returns the size of the part of it that a base class in C has laid out."""
+        bases = dict(zip(self.class_names(obj), self._classes(self.word(obj + 8)), strict=False))
+        return self.word(bases.get(name, 0) + _BASIC_SIZE)
+
+    def data(self, obj: int, most: int) -> bytes:
+        """Returns the start of a `bytes`."""
+        if self.kind(obj) != "bytes":
+            return b""
+        return self.read(obj + 32, min(self.word(obj + 16), most))
 
     def text(self, obj: int) -> str:
         """Returns a short string, such as a name; "" for any other object."""
@@ -79,7 +106,7 @@ class Objects:
             return self._c_string(start)
         width = state >> 2 & 7
         start += 16 + 8 * (self.version < 12)
-        data = self._read(start, width * min(self.word(obj + 16), _LONGEST_NAME))
+        data = self.read(start, width * min(self.word(obj + 16), _LONGEST_NAME))
         return data.decode(_ENCODINGS.get(width, "ascii"), errors="replace")
 
     def number(self, obj: int) -> int | None:
@@ -126,31 +153,43 @@ class Objects:
         cells = self.items(self.attribute(function, "__closure__"))
         if not code or not cells:
             return {}
-        names = self.attribute(code, "co_freevars")
-        if self.version >= 11:  # they are the last of co_localsplusnames, which has no member
-            file_at = self._members_of(self.word(code + 8)).get("co_filename", 0)
-            names = self.word(code + file_at - 16)
-        last = map(self.text, self.items(names)[-len(cells) :])
-        return dict(zip(last, map(self.content, cells), strict=False))
+        if code not in self._free_names:
+            names = self.attribute(code, "co_freevars")
+            if self.version >= 11:  # they are the last of co_localsplusnames, which has no member
+                file_at = self._members_of(self.word(code + 8)).get("co_filename", 0)
+                names = self.word(code + file_at - 16)
+            self._free_names[code] = list(map(self.text, self.items(names)[-len(cells) :]))
+        return dict(zip(self._free_names[code], map(self.content, cells), strict=False))
 
     def items(self, obj: int) -> list[int]:
-        """Returns the members of a list, tuple, set or SimpleQueue."""
+        """Returns the members of a list, tuple, set, deque or SimpleQueue."""
         if self.is_a(obj, "list"):
-            return self._words(self.word(obj + 24), self.word(obj + 16))
+            return self.words(self.word(obj + 24), self.word(obj + 16))
         if self.is_a(obj, "tuple"):
             start = obj + 24
             if self.version >= 14:
                 start += 8  # its hash
-            return self._words(start, self.word(obj + 16))
+            return self.words(start, self.word(obj + 16))
         if self.is_a(obj, "set", "frozenset"):
-            table = self._words(self.word(obj + 40), 2 * (self.word(obj + 32) + 1))
+            table = self.words(self.word(obj + 40), 2 * (self.word(obj + 32) + 1))
             return [key for key in table[::2] if key and self.kind(key) != "<dummy key> type"]
+        if self.is_a(obj, "deque"):
+            return self._deque_items(obj)
         if not self.is_a(obj, "SimpleQueue"):
             return []
         if self.version < 13:
             return self.items(self.word(obj + 32))[self.word(obj + 40) :]
-        first, ring = self.word(obj + 32), self._words(self.word(obj + 40), self.word(obj + 48))
+        first, ring = self.word(obj + 32), self.words(self.word(obj + 40), self.word(obj + 48))
         return (ring[first:] + ring[:first])[: self.word(obj + 56)]
+
+    def _deque_items(self, deque: int) -> list[int]:
+        count, block = min(self.word(deque + 16), _MOST_WORDS), self.word(deque + 24)
+        first = self.word(deque + 40) % _DEQUE_BLOCK
+        found: list[int] = []
+        while len(found) < first + count and (words := self.words(block + 8, _DEQUE_BLOCK + 1)):
+            found += words[:-1] or [0]
+            block = words[-1]
+        return found[first : first + count]
 
     def entries(self, obj: int) -> list[tuple[int, int]]:
         """Returns a dictionary's keys with their values."""
@@ -166,19 +205,19 @@ class Objects:
         else:
             count, slots, width = self.word(table + 32), self.word(table + 8), 3
             start = table + 40 + slots * (1 << (slots > 0xFF) + (slots > 0xFFFF))
-        words = self._words(start, count * width)
+        words = self.words(start, count * width)
         found = words[width - 1 :: width]
         if values and self.version >= 13:
-            found = self._words(values + 8, min(count, self.word(values, 1)))
+            found = self.words(values + 8, min(count, self.word(values, 1)))
         elif values:
-            found = self._words(values, count)
+            found = self.words(values, count)
         pairs = zip(words[width - 2 :: width], found, strict=False)
         return [(key, value) for key, value in pairs if key and value]
 
     def by_name(self, obj: int) -> dict[str, int]:
         """Returns the entries of a dictionary whose keys are names."""
         if obj not in self._dicts:
-            self._dicts[obj] = {self.text(key): value for key, value in self.entries(obj)}
+            self._dicts[obj] = {self._key(key): value for key, value in self.entries(obj)}
         return self._dicts[obj]
 
     def attribute(self, obj: int, *path: str) -> int:
@@ -218,13 +257,13 @@ class Objects:
         if not values:
             return {}
         shared_keys = self.word(self.word(cls + _AS_BUFFER) + 40)
-        return {self.text(key): value for key, value in self._entries(shared_keys, values)}
+        return {self._key(key): value for key, value in self._entries(shared_keys, values)}
 
     def _members_of(self, cls: int) -> dict[str, int]:
         """Returns the offsets of a class's `__slots__`, or of the fields of one written in C."""
         if cls not in self._members:
             found = self._members[cls] = {}
-            table = self._read(self.word(cls + _MEMBERS), 64 * _MEMBER.size)
+            table = self.read(self.word(cls + _MEMBERS), 64 * _MEMBER.size)
             whole = table[: len(table) // _MEMBER.size * _MEMBER.size]
             for name, kind, offset in _MEMBER.iter_unpack(whole):
                 if not name:

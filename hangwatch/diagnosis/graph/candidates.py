@@ -30,6 +30,7 @@ class Candidates:
         return [
             other
             for other in self._dump.threads[1:]
+            if not other.task
             if other is not self.thread and stacks.is_below(other.pid, self.thread.pid, self._dump)
             if stacks.works_for_user(other) or (other.is_main and self.is_stopped(other))
         ]

@@ -13,12 +13,13 @@ from msgspec.structs import replace
 
 from hangwatch.agent.stacks.completers import add_completers
 from hangwatch.agent.stacks.inspection import Inspection
+from hangwatch.agent.stacks.readers import tasks
 from hangwatch.agent.stacks.sources import Sources
 from hangwatch.model.stack import Dump
 
 # Tasks come first, since they wait and serve as threads do. Sockets come last, since a framework
 # knows more of a wait than the socket below it.
-_READERS: tuple[Callable[[Inspection, int], None], ...] = ()
+_READERS: tuple[Callable[[Inspection, int], None], ...] = (tasks.read,)
 
 
 def with_waits(dump: Dump, sources: Sources, deadline: float) -> Dump:
@@ -32,7 +33,7 @@ def with_waits(dump: Dump, sources: Sources, deadline: float) -> Dump:
     threads = [found.get((thread.pid, thread.tid), thread) for thread in dump.threads]
     threads += [thread for thread in found.values() if thread.task]
     serves = {pid: tuple(keys) for pid, keys in inspection.serves.items() if keys}
-    return replace(dump, threads=tuple(threads), serves=serves)
+    return replace(dump, threads=tuple(tasks.few_of(threads)), serves=serves)
 
 
 def _attempt(read: Callable[[], None]) -> None:

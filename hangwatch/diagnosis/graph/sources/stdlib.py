@@ -36,7 +36,9 @@ def _to_completers(candidates: Candidates, dump: Dump) -> list[Edge]:
     completers = candidates.thread.completers or ()
     threads = {(thread.pid, thread.tid): thread for thread in dump.threads if completers}
     found = [threads[key] for each in completers if (key := (each.pid, each.tid)) in threads]
-    if len(found) == len(completers) and all(each.exact for each in completers):
+    # A timer, or any other task, may yet cancel what a loop waits for.
+    has_loop = any(thread.task for thread in (candidates.thread, *found))
+    if len(found) == len(completers) and all(each.exact for each in completers) and not has_loop:
         return candidates.any_of(found, Certainty.EXACT)
     return candidates.any_of(found, Certainty.FIRM)
 

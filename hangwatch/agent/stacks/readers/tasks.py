@@ -1,0 +1,137 @@
+"""Adds asyncio's tasks to a process's threads, with the tasks and threads that each awaits."""
+
+import time
+from functools import cache
+
+from msgspec.structs import replace
+
+from hangwatch.agent.stacks import crowds, event_loops, workers
+from hangwatch.agent.stacks.awaits import Awaits
+from hangwatch.agent.stacks.coroutines import Coroutines
+from hangwatch.agent.stacks.event_loops import Loop
+from hangwatch.agent.stacks.inspection import Inspection
+from hangwatch.agent.stacks.variables import Interpreter, LiveThread
+from hangwatch.agent.system.futures import Futures
+from hangwatch.model.stack import Completer, Task, Thread
+
+_SHARE = 0.4  # of the time that is left; the other readers need the rest
+_ALIKE, _MOST = 512, 2048  # how many tasks they are given to look at
+
+
+def read(inspection: Inspection, pid: int) -> None:
+    has_loop = any(map(event_loops.may_run_one, inspection.threads_of(pid)))
+    if has_loop and (own := inspection.interpreter(pid)):
+        _Reading(inspection, pid, own).add_tasks()
+
+
+def few_of(threads: list[Thread]) -> list[Thread]:
+    """Leaves out the tasks that only repeat others, and that no reader has anything to say of."""
+    if not any(thread.task for thread in threads):
+        return threads
+    looks = {(t.pid, t.tid): (t.pid, t.frames, t.task or t.tid, bool(t.requests)) for t in threads}
+    targets = {(t.pid, t.tid): [(c.pid, c.tid) for c in t.completers or ()] for t in threads}
+    wanted = [(t.pid, t.tid) for t in threads if not t.task or t.serves or t.requests]
+    kept = crowds.chosen(looks, targets, wanted)
+    found = []
+    for thread in threads:
+        if (thread.pid, thread.tid) in kept:
+            left = thread.completers and tuple(
+                each for each in thread.completers if (each.pid, each.tid) in kept
+            )
+            found.append(replace(thread, completers=left))
+    return found
+
+
+class _Reading:
+    def __init__(self, inspection: Inspection, pid: int, own: Interpreter) -> None:
+        self._inspection, self._pid, self._own = inspection, pid, own
+        self._threads = inspection.threads_of(pid)
+        self._futures, self._awaits = Futures(own.objects), Awaits(own)
+        self._coroutines = Coroutines(own.objects)
+        self._loop_at = cache(lambda address: event_loops.loop_at(address, own, self._threads))
+        self._annotate = cache(inspection.sources.annotate)
+        self._tasks: dict[int, LiveThread] = {}  # this and the next by address
+        self._awaited: dict[int, list[int]] = {}  # the tasks that each awaits
+        self._loops: dict[int, Loop] = {}  # of each task
+        self._running: set[int] = set()
+        self._held_up: set[int] = set()  # the threads whose loops cannot go on
+
+    def add_tasks(self) -> None:
+        now = time.monotonic()
+        due = now + _SHARE * (self._inspection.deadline - now)
+        everyone = list(self._futures.all_tasks(self._own.runtime))
+        mains = self._main_futures(everyone)
+        self._read_tasks([*everyone, *(each for found in mains.values() for each in found)], due)
+        looks = {at: tuple(call.frame for call in live.calls) for at, live in self._tasks.items()}
+        first = [each for found in mains.values() for each in found[:_ALIKE] if each in looks]
+        kept = crowds.chosen(looks, self._awaited, first, _ALIKE, _MOST)
+        self._tasks = {at: live for at, live in self._tasks.items() if at in kept}
+        for live in self._tasks.values():
+            self._inspection.check_time()
+            self._inspection.add_task(self._thread_of(live), live)
+        for tid, awaited in mains.items():
+            if tid not in self._held_up:
+                found = tuple(each for each in self._completers(awaited) if each.tid != tid)
+                self._inspection.threads[self._pid, tid].completers = found or None
+
+    def _main_futures(self, everyone: list[int]) -> dict[int, list[int]]:
+        """Returns what each thread waits for that runs its loop only until something is done."""
+        by_loop: dict[int, list[int]] = {}
+        for task in everyone:
+            by_loop.setdefault(self._futures.loop(task), []).append(task)
+        found = {}
+        threads = {thread.tid: thread for thread in self._own.threads if thread.tid}
+        for address, tasks in by_loop.items():
+            thread = threads.get(self._loop_at(address).tid)
+            if thread and (main := event_loops.main_future(self._own, thread, tasks)):
+                found[thread.tid] = self._awaits.behind([main])
+        return found
+
+    def _read_tasks(self, stack: list[int], due: float) -> None:
+        """Follows each wait before it takes the next task, in case the time runs out."""
+        futures, seen = self._futures, set()
+        while stack and time.monotonic() < due:
+            task = stack.pop()
+            if task in seen or not futures.is_task(task) or futures.is_done(task):
+                continue
+            seen.add(task)
+            loop = self._loops[task] = self._loop_at(futures.loop(task))
+            if loop.is_held_up:
+                self._held_up.add(loop.tid)
+            coroutine, future = futures.coroutine(task), futures.waiter(task)
+            calls = self._coroutines.calls_of(coroutine)
+            if not future and self._coroutines.is_running(coroutine):
+                self._running.add(task)  # its thread's stack stands for it
+                if calls and calls[-1].frame.routine in loop.stays_in:
+                    self._held_up.add(loop.tid)
+                continue
+            awaited = self._awaits.of_task(calls, future)
+            tasks = self._awaited[task] = list(filter(futures.is_task, awaited))
+            others = tuple(set(awaited).difference(tasks))
+            self._tasks[task] = LiveThread(self._pid, -task, 0, calls, task, future, others)
+            stack += tasks
+
+    def _thread_of(self, live: LiveThread) -> Thread:
+        loop = self._loops[live.task]
+        name = self._inspection.sources.secrets.redact(self._futures.name(live.task))
+        frames = self._annotate(tuple(call.frame for call in live.calls))
+        task = Task(loop.tid, self._awaits.name(live.calls, live.future))
+        completers = self._completers([*self._awaited[live.task], *live.awaited])
+        if loop.tid in self._held_up:
+            completers = (Completer(self._pid, loop.tid, exact=True),)
+        return Thread(self._pid, name, frames, live.tid, completers=completers or None, task=task)
+
+    def _completers(self, awaited: list[int]) -> tuple[Completer, ...]:
+        found, in_threads = [], []
+        for future in awaited:
+            if future in self._tasks:
+                found.append(Completer(self._pid, -future, exact=True))
+            elif future in self._running:
+                found.append(Completer(self._pid, self._loops[future].tid, exact=True))
+            elif self._own.objects.attribute(future, "_condition"):
+                in_threads.append(future)
+        if in_threads:
+            found += workers.of_futures(self._own, in_threads, self._inspection.interpreter)
+        threads = self._inspection.threads
+        known = (each for each in found if each.tid < 0 or (each.pid, each.tid) in threads)
+        return tuple(dict.fromkeys(known))
