@@ -7,9 +7,9 @@ from hangwatch.diagnosis.why.parting import first_difference
 from hangwatch.model.run import Bundle, Host, Incident
 from hangwatch.report.chain import Hop, hops_of
 from hangwatch.report.groups import Group, groups_of
+from hangwatch.report.html.colours import Chip, Colours
 from hangwatch.report.html.lineup import Lineup, lineup
 from hangwatch.report.html.rank_map import RankMap, rank_map
-from hangwatch.report.html.roles import Chip, Roles
 from hangwatch.report.html.stack_trees import StackTrees, stack_trees
 from hangwatch.report.text import remarks
 
@@ -39,26 +39,26 @@ def incident_view(bundle: Bundle) -> IncidentView:
     verdict = bundle.incident.verdict
     kind, cause = (verdict.kind, verdict.cause) if verdict else ("", "")
     view = WaitAnalysis(bundle.evidence)
-    roles = Roles(view, verdict)
-    setups = _setups(bundle, roles)
-    parting = first_difference(view, kind, cause, roles.blamed)
+    colours = Colours(view, verdict)
+    setups = _setups(bundle, colours)
+    parting = first_difference(view, kind, cause, colours.blamed)
     groups = groups_of(bundle)
     return IncidentView(
         incident=bundle.incident,
-        groups=[(roles.chip(group.ranks), group) for group in groups],
+        groups=[(colours.chip(group.ranks), group) for group in groups],
         remarks=list(remarks(bundle)),
-        map=rank_map(view, roles),
+        map=rank_map(view, colours),
         hops=hops_of(verdict, groups),
-        stacks=stack_trees(bundle.evidence, roles),
-        lineup=lineup(view, roles, at_rest=kind in ("hang", "crash"), parting=parting),
+        stacks=stack_trees(bundle.evidence, colours),
+        lineup=lineup(view, colours, at_rest=kind in ("hang", "crash"), parting=parting),
         setups=setups[:_MOST_SETUPS],
         setups_left_out=sum(len(setup.hosts) for setup in setups[_MOST_SETUPS:]),
     )
 
 
-def _setups(bundle: Bundle, roles: Roles) -> list[Setup]:
+def _setups(bundle: Bundle, colours: Colours) -> list[Setup]:
     """Groups the hosts that are set up alike, with the hosts of those to blame first."""
-    blamed = {culprit.host for culprit in roles.culprits.values()}
+    blamed = {culprit.host for culprit in colours.culprits.values()}
     alike: dict[tuple[tuple[str, str], ...], list[Host]] = {}
     for host in sorted(bundle.hosts, key=lambda host: host.name not in blamed):
         facts = (*host.facts.items(), *sorted(host.settings.items()))

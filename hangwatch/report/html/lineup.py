@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from hangwatch.diagnosis.view import JobView
 from hangwatch.model.operation import ANY, SEQUENCED, Operation
 from hangwatch.model.rank import RankState
-from hangwatch.report.html.roles import Chip, Roles
+from hangwatch.report.html.colours import Chip, Colours
 from hangwatch.report.stacks import last_operations, only_counted
 from hangwatch.report.wording import phrases
 
@@ -44,7 +44,9 @@ class Lineup(NamedTuple):
     counted: list[tuple[str, ...]]  # for each column, what followed its last row
 
 
-def lineup(view: JobView, roles: Roles, at_rest: bool, parting: Operation | None) -> Lineup | None:
+def lineup(
+    view: JobView, colours: Colours, at_rest: bool, parting: Operation | None
+) -> Lineup | None:
     """Lays out the ranks' last operations side by side, or returns None if they have none.
 
     Unless the job is at rest, ranks differ merely because they were seen at different times.
@@ -52,10 +54,10 @@ def lineup(view: JobView, roles: Roles, at_rest: bool, parting: Operation | None
     histories: dict[Hashable, list[int]] = {}
     for rank, state in sorted(view.ranks.items()):
         if history := tuple(map(_signature, _history(view, state, _SHOWN, parting))):
-            histories.setdefault((roles.of(rank), history), []).append(rank)
+            histories.setdefault((colours.of(rank), history), []).append(rank)
     if not histories:
         return None
-    groups = _most_telling(list(histories.values()), roles)
+    groups = _most_telling(list(histories.values()), colours)
     states = [view.ranks[ranks[0]] for ranks in groups]
     columns = [_keyed(_history(view, state, _SEARCHED, parting)) for state in states]
     wanted = set()
@@ -82,7 +84,7 @@ def lineup(view: JobView, roles: Roles, at_rest: bool, parting: Operation | None
         diverged |= differs
     left_out = sum(map(len, histories.values())) - sum(map(len, groups))
     counted = [] if any(any(row.absent) for row in rows) else list(map(only_counted, states))
-    return Lineup([roles.chip(ranks) for ranks in groups], rows, left_out, counted)
+    return Lineup([colours.chip(ranks) for ranks in groups], rows, left_out, counted)
 
 
 def _history(
@@ -107,10 +109,10 @@ def _signature(o: Operation) -> Hashable:
     return *what, o.must_match and o.nbytes, o.shape, o.dtype, o.duration is None, o.failed
 
 
-def _most_telling(groups: list[list[int]], roles: Roles) -> list[list[int]]:
-    blamed = sorted((g for g in groups if g[0] in roles.blamed), key=len, reverse=True)
+def _most_telling(groups: list[list[int]], colours: Colours) -> list[list[int]]:
+    blamed = sorted((g for g in groups if g[0] in colours.blamed), key=len, reverse=True)
     centre = blamed[0][0] if blamed else 0
-    others = [group for group in groups if group[0] not in roles.blamed]
+    others = [group for group in groups if group[0] not in colours.blamed]
     others.sort(key=lambda group: (-len(group), abs(group[0] - centre)))
     room = max(_MOST_BLAMED_COLUMNS, _MOST_COLUMNS - len(others))
     return (blamed[:room] + others)[:_MOST_COLUMNS]

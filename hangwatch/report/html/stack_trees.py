@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.stack import Frame
 from hangwatch.report import tree
-from hangwatch.report.html.roles import Chip, Roles
+from hangwatch.report.html.colours import Chip, Colours
 
 _MOST_TREES = 6  # of endings, of native stacks, and of reasons for a gap
 _MOST_STACKS = 24  # in one tree, which also bounds how deep its branches nest
@@ -48,57 +48,57 @@ class StackTrees(NamedTuple):
     left_out: int  # trees and gaps
 
 
-def stack_trees(evidence: Evidence, roles: Roles) -> StackTrees | None:
+def stack_trees(evidence: Evidence, colours: Colours) -> StackTrees | None:
     def most_telling(titled: dict[str, tree.Stacks]) -> list[tuple[str, tree.Stacks]]:
         ordered = sorted(
-            titled.items(), key=lambda item: min(map(roles.interest, item[1].values()))
+            titled.items(), key=lambda item: min(map(colours.interest, item[1].values()))
         )
         return ordered[:_MOST_TREES]
 
     endings, native = tree.ending_stacks(evidence.ranks), tree.native_stacks(evidence.dumps)
     threads, gaps = tree.thread_stacks(evidence.dumps), tree.gaps(evidence.dumps)
-    trees = [_tree(title, stacks, roles) for title, stacks in most_telling(endings)]
+    trees = [_tree(title, stacks, colours) for title, stacks in most_telling(endings)]
     for title, stacks in threads.items():
-        found = _tree(title.capitalize(), stacks, roles)
+        found = _tree(title.capitalize(), stacks, colours)
         trees.append(found._replace(is_open=found.is_open or title == tree.MAIN_THREADS))
     for title, stacks in most_telling(native):
-        trees.append(_tree(title, stacks, roles, fold=False)._replace(is_open=not trees))
-    reasons = sorted(gaps, key=lambda gap: roles.interest(gaps[gap]))[:_MOST_TREES]
+        trees.append(_tree(title, stacks, colours, fold=False)._replace(is_open=not trees))
+    reasons = sorted(gaps, key=lambda gap: colours.interest(gaps[gap]))[:_MOST_TREES]
     left_out = sum(max(0, len(found) - _MOST_TREES) for found in (endings, native, gaps))
     if not trees and not gaps:
         return None
-    return StackTrees(trees, [(roles.chip(gaps[gap]), gap) for gap in reasons], left_out)
+    return StackTrees(trees, [(colours.chip(gaps[gap]), gap) for gap in reasons], left_out)
 
 
-def _tree(title: str, stacks: tree.Stacks, roles: Roles, fold: bool = True) -> Tree:
-    shown = dict(sorted(stacks.items(), key=lambda item: roles.interest(item[1]))[:_MOST_STACKS])
+def _tree(title: str, stacks: tree.Stacks, colours: Colours, fold: bool = True) -> Tree:
+    shown = dict(sorted(stacks.items(), key=lambda item: colours.interest(item[1]))[:_MOST_STACKS])
     root = tree.grow(shown)
     return Tree(
         title=title,
-        chip=roles.chip(set().union(*stacks.values())),
-        is_open=any(not _blamed_at(ranks, roles).isdisjoint(s) for s, ranks in shown.items()),
-        branches=_branches(root, roles, fold),
+        chip=colours.chip(set().union(*stacks.values())),
+        is_open=any(not _blamed_at(ranks, colours).isdisjoint(s) for s, ranks in shown.items()),
+        branches=_branches(root, colours, fold),
         left_out=len(stacks) - len(shown),
     )
 
 
-def _blamed_at(ranks: set[int], roles: Roles) -> set[Frame | None]:
-    return {roles.culprits[rank].frame for rank in ranks & roles.blamed}
+def _blamed_at(ranks: set[int], colours: Colours) -> set[Frame | None]:
+    return {colours.culprits[rank].frame for rank in ranks & colours.blamed}
 
 
-def _branches(parent: tree.Node, roles: Roles, fold: bool) -> list[Branch]:
+def _branches(parent: tree.Node, colours: Colours, fold: bool) -> list[Branch]:
     branches = []
-    for node in sorted(parent.branches(), key=lambda node: roles.blamed.isdisjoint(node.ranks)):
+    for node in sorted(parent.branches(), key=lambda node: colours.blamed.isdisjoint(node.ranks)):
         nodes = [node]
         while len(node.children) == 1 and len(node.children[0].ranks) == len(node.ranks):
             node = node.children[0]
             nodes.append(node)
         # Above a fork, the line is one that the ranks which are not to blame pass through too.
-        blamed = _blamed_at(node.ranks, roles) if not node.children else set()
+        blamed = _blamed_at(node.ranks, colours) if not node.children else set()
         frames = groupby(n.frame for n in nodes if n.frame)
         lines = [Line(frame, len(list(run)), frame in blamed) for frame, run in frames]
         stretches = list(_stretches(lines, fold))
-        branches.append(Branch(roles.chip(node.ranks), stretches, _branches(node, roles, fold)))
+        branches.append(Branch(colours.chip(node.ranks), stretches, _branches(node, colours, fold)))
     return branches
 
 

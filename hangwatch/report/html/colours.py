@@ -7,10 +7,10 @@ from hangwatch.diagnosis.view import JobView
 from hangwatch.model.ranges import name_ranks
 from hangwatch.model.verdict import Verdict
 
-Role = Literal["blamed", "silent", "stopped", "ended", "waiting", "running", "unseen"]
+Colour = Literal["blamed", "silent", "stopped", "ended", "waiting", "running", "unseen"]
 
 # The most telling first.
-ROLES: dict[Role, str] = {
+MEANINGS: dict[Colour, str] = {
     "blamed": "to blame",
     "silent": "not heard from",
     "stopped": "stopped",
@@ -25,17 +25,17 @@ class Chip(NamedTuple):
     """Some ranks, by name and in their colour."""
 
     text: str
-    role: Role | Literal["mixed"]
+    colour: Colour | Literal["mixed"]
 
 
-class Roles:
+class Colours:
     def __init__(self, view: JobView, verdict: Verdict | None) -> None:
         self._view = view
         self.culprits = {culprit.rank: culprit for culprit in verdict.culprits} if verdict else {}
         self.blamed = set(self.culprits)
         self._seen = {rank: self._judge(rank) for rank in view.ranks}
 
-    def _judge(self, rank: int) -> Role:
+    def _judge(self, rank: int) -> Colour:
         state = self._view.ranks[rank]
         if rank in self._view.evidence.silent:
             return "silent"
@@ -47,14 +47,14 @@ class Roles:
         in_call = any(o.mode == "blocking" and o.kind != "local" for o in state.pending)
         return "waiting" if in_call or rank in self._view.waits else "running"
 
-    def of(self, rank: int) -> Role:
+    def of(self, rank: int) -> Colour:
         return "blamed" if rank in self.blamed else self._seen.get(rank, "unseen")
 
     def chip(self, ranks: Collection[int]) -> Chip:
-        roles = set(map(self.of, ranks))
+        colours = set(map(self.of, ranks))
         if not self._seen:
-            roles.discard("unseen")  # the bundle is gone, and with it the ranks' states
-        return Chip(name_ranks(ranks), roles.pop() if len(roles) == 1 else "mixed")
+            colours.discard("unseen")  # the bundle is gone, and with it the ranks' states
+        return Chip(name_ranks(ranks), colours.pop() if len(colours) == 1 else "mixed")
 
     def interest(self, ranks: Collection[int]) -> tuple[bool, int]:
         """Sorts groups when not all can be shown: those to blame first, then the largest."""
