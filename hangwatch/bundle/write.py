@@ -16,7 +16,7 @@ from hangwatch.bundle.files import write_whole
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.run import Bundle
 from hangwatch.model.stack import Dump, Frame, PackedDumps
-from hangwatch.report.stacks import dump_lines, ending_lines, operation_lines
+from hangwatch.report.stacks import dump_lines, ending_lines, operation_lines, other_lines
 from hangwatch.report.text import verdict_text
 from hangwatch.terminal import printable
 
@@ -64,6 +64,7 @@ class Packer:
         )
         dumps = bundle.evidence.dumps
         lines = (*self._endings, *dump_lines(dumps, all_native=True), *self._operations)
+        lines += tuple(other_lines(bundle))
         with self._archive() as archive:
             archive.writestr(format.VERDICT_TEXT, verdict_text(bundle))
             archive.writestr(format.STACKS_TEXT, "".join(f"{printable(s)}\n" for s in lines))

@@ -68,13 +68,19 @@ def rows_of(summary: Summary) -> Rows:
     for incident in {each.number: each for each in summary.incidents}.values():
         if (verdict := incident.verdict) is None:
             continue
-        frame = next((culprit.frame for culprit in verdict.culprits if culprit.frame), None)
-        place = _place(frame)
+        place = _place(_line_of(verdict))
         what = _text(incident.time[:10]), _text(verdict.kind), _text(verdict.cause)
         lost = _seconds_lost(run, incident, verdict) * run.ranks_seen / 3600
         rows.incidents.append(IncidentRow(run_id, incident.number, started, *what, *place, lost))
         rows.blames.extend(_blames(run, incident, verdict))
     return rows
+
+
+def _line_of(verdict: Verdict) -> Frame | None:
+    """Returns the first culprit's line, or else the last of a chain through several programs."""
+    lines = [culprit.frame for culprit in verdict.culprits]
+    lines += [link.frame for link in reversed(verdict.chain) if link.world]
+    return next(filter(None, lines), None)
 
 
 def _place(frame: Frame | None) -> tuple[str, int, str]:

@@ -1,14 +1,16 @@
 """The JSON report. Scripts depend on these names: add to them, and change none."""
 
 import json
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import asdict
 
+from hangwatch.model.evidence import Evidence
 from hangwatch.model.rank import RankState
 from hangwatch.model.run import Bundle, Findings, Run
 from hangwatch.model.speed import Speed
-from hangwatch.model.stack import Dump, Frame
+from hangwatch.model.stack import Dump, Frame, Thread
 from hangwatch.model.verdict import ChainLink, Culprit, FirstLine
 from hangwatch.report.stacks import describe_operation, last_operations
 from hangwatch.report.tree import shown_frames
@@ -101,6 +103,7 @@ def incident_document(bundle: Bundle) -> Document:
         }
     states = sorted(evidence.ranks.values(), key=lambda state: state.rank)
     document["ranks"] = [_rank(state, evidence.dumps.get(state.rank)) for state in states]
+    document["processes"] = list(_processes(evidence))
     return document
 
 
@@ -151,15 +154,8 @@ def _place(frame: Frame | None) -> Document:
 
 def _rank(state: RankState, dump: Dump | None) -> Document:
     source = dump.source if dump else "none"
-    threads = [
-        {
-            "pid": thread.pid,
-            "name": thread.name,
-            "frames": [_frame(frame) for frame in shown_frames(thread)],
-            "native_frames": [_frame(frame) for frame in thread.native_frames],
-        }
-        for thread in (dump.threads if dump else ())
-    ]
+    everyone = dump.threads if dump else ()
+    threads = _threads(everyone)
     end = state.exit
     # Where a rank died says more than a sample from before, or than no stack at all.
     last = (end.failure.frames if end.failure else end.frames) if end else ()
@@ -175,13 +171,69 @@ def _rank(state: RankState, dump: Dump | None) -> Document:
         ]
     return {
         "rank": state.rank,
+        "role": state.role or None,
         "host": state.host,
         "pid": state.pid,
         "state": state.life,
         "stack_source": source,
         "threads": threads,
+        "tasks": _tasks(everyone),
         "last_operations": [describe_operation(o, state) for o in last_operations(state)],
     }
+
+
+def _processes(evidence: Evidence) -> Iterator[Document]:
+    """Yields every process that `ranks` does not show as a rank, or as one's worker."""
+    for state in evidence.ranks.values():
+        if dump := evidence.dumps.get(state.rank):
+            unlike = [pid for pid, role in dump.roles.items() if role != state.role]
+            yield from (_process(state, dump, pid) for pid in unlike if pid != state.pid)
+    for world in evidence.others:
+        for rank, state in sorted(world.ranks.items()):
+            dump = world.dumps.get(rank) or Dump("none")
+            yield from (_process(state, dump, pid) for pid in (state.pid, *dump.parents))
+
+
+def _process(state: RankState, dump: Dump, pid: int) -> Document:
+    is_child = pid != state.pid
+    role = dump.roles.get(pid) if is_child else state.role
+    own = [thread for thread in dump.threads if thread.pid == pid]
+    return {
+        "role": role or None,
+        "host": state.host,
+        "pid": pid,
+        "rank": None if is_child or state.is_lone else state.rank,
+        "parent": dump.parents.get(pid),
+        "threads": _threads(own),
+        "tasks": _tasks(own),
+    }
+
+
+def _threads(everyone: Iterable[Thread]) -> list[Document]:
+    return [
+        {
+            "pid": thread.pid,
+            "name": thread.name,
+            "frames": [_frame(frame) for frame in shown_frames(thread)],
+            "native_frames": [_frame(frame) for frame in thread.native_frames],
+        }
+        for thread in everyone
+        if thread.task is None
+    ]
+
+
+def _tasks(everyone: Iterable[Thread]) -> list[Document]:
+    return [
+        {
+            "pid": each.pid,
+            "name": each.name,
+            "awaits": each.task.awaits or None,
+            "error": each.task.error or None,
+            "frames": [_frame(frame) for frame in shown_frames(each)],
+        }
+        for each in everyone
+        if each.task
+    ]
 
 
 def _frame(frame: Frame) -> Document:

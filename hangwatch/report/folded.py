@@ -1,9 +1,12 @@
-"""Stacks as flame graph tools read them: `outer;inner COUNT`, where the count is of ranks."""
+"""Stacks as flame graph tools read them: `outer;inner COUNT`, where the count is of processes."""
 
 from collections import Counter
+from collections.abc import Iterator
 
+from hangwatch.model.evidence import Evidence
 from hangwatch.model.run import Findings
 from hangwatch.model.stack import Frame
+from hangwatch.report.programs import programs_in
 from hangwatch.report.tree import ending_stacks, thread_stacks
 from hangwatch.terminal import printable
 
@@ -15,13 +18,21 @@ def report_folded(findings: Findings) -> str:
         # The stacks of two moments must not add up.
         moment = f"job {incident.job_id} incident {incident.number} at {incident.time}"
         root = [moment] if len(findings.bundles) > 1 else []
-        titled = thread_stacks(evidence.dumps) | ending_stacks(evidence.ranks)
-        for title, stacks in titled.items():
-            for stack, ranks in stacks.items():
-                names = (*root, title, *map(_name, reversed(stack)))
+        programs = programs_in(evidence, None)
+        for program in programs:
+            role = [program.title] if len(programs) > 1 else []
+            for names, count in _stacks(program.evidence):
                 # The format has no way to quote its separator.
-                counts[";".join(printable(n).replace(";", ",") for n in names)] += len(ranks)
+                parts = (printable(name).replace(";", ",") for name in (*root, *role, *names))
+                counts[";".join(parts)] += count
     return "".join(f"{stack} {count}\n" for stack, count in sorted(counts.items()))
+
+
+def _stacks(evidence: Evidence) -> Iterator[tuple[list[str], int]]:
+    titled = thread_stacks(evidence.dumps) | ending_stacks(evidence.ranks)
+    for title, stacks in titled.items():
+        for stack, ranks in stacks.items():
+            yield [title, *map(_name, reversed(stack))], len(ranks)
 
 
 def _name(frame: Frame) -> str:

@@ -7,7 +7,8 @@ from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.model.ranges import name_ranks, parse_ranges
 from hangwatch.model.run import Bundle
 from hangwatch.model.stack import Frame
-from hangwatch.model.verdict import Bystanders, Culprit, Verdict
+from hangwatch.model.verdict import Bystanders, ChainLink, Culprit, Verdict
+from hangwatch.report.programs import far_end
 from hangwatch.report.wording.verdict import bystanders
 
 # With these, a verdict fits one screen.
@@ -22,6 +23,11 @@ class Group(NamedTuple):
     frame: Frame | None = None
     where: str = ""  # host and pid
     awaited: str = ""  # the ranks that they wait for, by name
+    role: str = ""  # in place of ranks, where the waiting ends in another program
+
+    @property
+    def name(self) -> str:
+        return self.role or name_ranks(self.ranks)
 
 
 def groups_of(bundle: Bundle) -> list[Group]:
@@ -32,6 +38,8 @@ def groups_of(bundle: Bundle) -> list[Group]:
 
 
 def culprit_groups(verdict: Verdict) -> Iterator[Group]:
+    if end := far_end(verdict):
+        yield _of_far_end(end, is_guess=any(link.is_guess for link in verdict.chain))
     by_line: dict[Frame | None, list[Culprit]] = {}
     for culprit in verdict.culprits:
         by_line.setdefault(culprit.frame, []).append(culprit)
@@ -50,6 +58,18 @@ def _bystander_groups(groups: Sequence[Bystanders]) -> Iterator[Group]:
         yield Group(parse_ranges(group.ranks), False, group.doing, group.frame, awaited=awaited)
     if others := groups[_MOST_BYSTANDERS:]:
         yield Group({r for group in others for r in parse_ranges(group.ranks)}, False, "elsewhere")
+
+
+def _of_far_end(link: ChainLink, is_guess: bool) -> Group:
+    role = link.role or link.name
+    doing = link.doing
+    if link.kind == "ranks" and link.name != role:
+        doing = f"{link.name}: {doing}"
+    if is_guess:
+        doing += " (that the job waits for it is a guess)"
+    pid = f"pid {link.pid}" if link.pid else ""
+    where = "  ".join(filter(None, (link.host, pid)))
+    return Group((), True, doing, link.frame, where, role=role)
 
 
 def _of_culprits(culprits: list[Culprit]) -> Group:

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import groupby
 
-from hangwatch.model.ranges import name_ranks
 from hangwatch.model.run import Bundle, Findings, Incident, Run
 from hangwatch.report.chain import Hop, hops_of
 from hangwatch.report.first_lines import LineRow, line_list
 from hangwatch.report.goodput import totals
 from hangwatch.report.groups import Group, groups_of
-from hangwatch.report.stacks import operation_lines, stack_lines
+from hangwatch.report.programs import programs_in
+from hangwatch.report.stacks import operation_lines, program_lines
 from hangwatch.report.summary import summary_lines
 from hangwatch.report.text import (
     headline,
@@ -25,6 +25,8 @@ from hangwatch.terminal import printable
 # GitHub takes comments of up to 65,536 characters.
 _MOST_LINES = 150
 _LONGEST_LINE = 200
+_ROOM = _MOST_LINES * _LONGEST_LINE
+_MOST_PROGRAMS = 6
 
 # Backslashes would not do: trackers link `#41`, `@name` and addresses after they remove them.
 _PLAIN_WORD = re.compile(r"""[("']*(\d+\.\d+|[^\W_]+([-',/][^\W_]+)*)?[%)"',.;:?]*""")
@@ -39,9 +41,9 @@ def report_markdown(findings: Findings) -> str:
         for bundle in bundles:
             blocks += _incident(bundle)
         if len(findings.bundles) == 1 and bundles:
-            evidence = bundles[0].evidence
-            blocks += _folded("Stacks", stack_lines(evidence))
-            blocks += _folded("Last operations", operation_lines(evidence, most_groups=6))
+            blocks += _stacks(bundles[0])
+            operations = operation_lines(bundles[0].evidence, most_groups=6)
+            blocks += _folded("Last operations", operations)
         blocks += _run(run, [bundle.incident for bundle in bundles])
         for stall in latest_stalls(findings, run):
             blocks += _stall(stall)
@@ -76,7 +78,7 @@ def _stall(bundle: Bundle) -> Iterator[str]:
 
 
 def _group(group: Group) -> str:
-    text = f"- **{name_ranks(group.ranks)}**"
+    text = f"- **{_code(group.role) if group.role else group.name}**"
     if group.where:
         text += f" ({_prose(group.where)})"
     text += f": {_prose(group.doing)}"
@@ -118,13 +120,27 @@ def _run(run: Run, incidents: list[Incident]) -> Iterator[str]:
     yield from (f"**Warning:** {_advice(warning)}" for warning in run.warnings)
 
 
-def _folded(title: str, lines: Iterable[str]) -> Iterator[str]:
-    shown = [
-        line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..."
-        for line in islice(lines, _MOST_LINES + 1)
-    ]
-    if len(shown) > _MOST_LINES:
-        shown[-1] = "... the rest is in the bundle's stacks.txt"
+def _stacks(bundle: Bundle) -> Iterator[str]:
+    programs = programs_in(bundle.evidence, bundle.incident.verdict)
+    if len(programs) == 1:
+        yield from _folded("Stacks", program_lines(programs[0]))
+        return
+    shown = programs[:_MOST_PROGRAMS]
+    for program in shown:
+        yield f"{_code(program.title)}: {_prose(program.whereabouts)}"
+        yield from _folded("Stacks", program_lines(program), _ROOM // len(shown))
+    if len(programs) > len(shown):
+        yield f"The bundle's `stacks.txt` has {len(programs) - len(shown):,} more."
+
+
+def _folded(title: str, lines: Iterable[str], room: int = _ROOM) -> Iterator[str]:
+    shown: list[str] = []
+    for line in lines:
+        room -= min(len(line), _LONGEST_LINE)
+        if room < 0 or len(shown) == _MOST_LINES:
+            shown.append("... the rest is in the bundle's stacks.txt")
+            break
+        shown.append(line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}...")
     if shown:
         yield f"<details><summary>{title}</summary>"
         yield _fenced(shown)

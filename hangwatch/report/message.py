@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from hangwatch.model.evidence import Evidence
 from hangwatch.model.ranges import format_ranges
 from hangwatch.model.run import Bundle
 from hangwatch.report.brief import MOST_CULPRITS, brief
@@ -56,8 +57,8 @@ def message_of(bundle: Bundle) -> Message:
         lines += rows[:_MOST_ROWS] + ["  ..."] * (len(rows) > _MOST_ROWS)
     lines += [f"{label}: {text}" for label, text in told]
     few = replace(incident, verdict=brief(verdict))
-    fields = incident_document(Bundle(bundle.run, few, replace(bundle.evidence, ranks={})))
-    del fields["ranks"]
+    fields = incident_document(Bundle(bundle.run, few, Evidence(0, {})))
+    del fields["ranks"], fields["processes"]
     fields["culprit_ranks"] = format_ranges((c.rank for c in verdict.culprits), MOST_CULPRITS)
     return Message(f"hangwatch: {what}", [_inert(line) for line in lines], fields)
 

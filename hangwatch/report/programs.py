@@ -5,12 +5,15 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from hangwatch.model.evidence import Evidence
-from hangwatch.model.ranges import name_ranks
+from hangwatch.model.ranges import name_ranks, parse_ranges
 from hangwatch.model.rank import RankState
+from hangwatch.model.verdict import ChainLink, Verdict
 from hangwatch.report.wording import phrases
 
+_UNNAMED = "unnamed"
 _MOST_ROLES = 3
 _MOST_PIDS = 3
+_MOST_LINKS = 16  # that decide the order
 
 
 class Program(NamedTuple):
@@ -26,8 +29,24 @@ class Program(NamedTuple):
         return self.titled(self.role)
 
     @property
-    def hosts(self) -> str:
-        return phrases.hosts(sorted({state.host for state in self.evidence.ranks.values()}))
+    def whereabouts(self) -> str:
+        """Such as `ranks 0-7 on node-1`."""
+        states = self.evidence.ranks
+        hosts = phrases.hosts(sorted({state.host for state in states.values()}))
+        return f"{self.name(states)} on {hosts}"
+
+    def holders_of(self, link: ChainLink) -> set[int]:
+        """Returns the members that a link of the chain names, or whose child it names."""
+        states, dumps = self.evidence.ranks, self.evidence.dumps
+        if link.pid is None:
+            named = parse_ranges(link.ranks)
+            return {at for at, s in states.items() if s.world == link.world and s.rank in named}
+        return {
+            member
+            for member, state in states.items()
+            if state.host == link.host
+            if link.pid == state.pid or (member in dumps and link.pid in dumps[member].parents)
+        }
 
     def titled(self, role: str) -> str:
         if self.copy:
@@ -46,7 +65,7 @@ class Program(NamedTuple):
 
 
 def role_name(state: RankState) -> str:
-    return state.role or "unnamed"
+    return state.role or _UNNAMED
 
 
 def programs_of(worlds: Iterable[Evidence]) -> list[Program]:
@@ -63,12 +82,33 @@ def programs_of(worlds: Iterable[Evidence]) -> list[Program]:
     return [*_numbered(jobs), *pools]
 
 
+def programs_in(evidence: Evidence, verdict: Verdict | None) -> list[Program]:
+    """Returns an incident's own job and all the others. The end of the chain comes first."""
+    rest = programs_of(evidence.others)
+    jobs = [as_job(evidence), *(each._replace(copy=0) for each in rest if each.is_job)]
+    programs = [*_numbered(jobs), *(each for each in rest if not each.is_job)]
+    chain = verdict.chain[-_MOST_LINKS:] if verdict and rest else ()
+
+    def last_link(program: Program) -> int:
+        return max((at for at, link in enumerate(chain) if program.holders_of(link)), default=-1)
+
+    return sorted(programs, key=last_link, reverse=True)
+
+
+def far_end(verdict: Verdict | None) -> ChainLink | None:
+    """Returns the link at which the waiting ends, if that is in another program than the job."""
+    if verdict is None or verdict.culprits or verdict.cycle or not verdict.chain:
+        return None
+    last = verdict.chain[-1]
+    return last if last.world else None
+
+
 def as_job(world: Evidence) -> Program:
     roles = Counter(map(role_name, world.ranks.values()))
     names = [role for role, _ in roles.most_common(_MOST_ROLES)]
     if len(roles) > _MOST_ROLES:
         names.append("...")
-    return Program(" + ".join(names), world, is_job=True)
+    return Program(" + ".join(names) or _UNNAMED, world, is_job=True)
 
 
 def _add(pool: Evidence, world: Evidence) -> None:

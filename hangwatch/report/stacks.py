@@ -1,6 +1,6 @@
 """Every rank's stack and last operations, as plain text."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 from math import inf
 from operator import attrgetter
@@ -9,7 +9,9 @@ from hangwatch.model.evidence import Evidence
 from hangwatch.model.operation import SEQUENCED, Operation
 from hangwatch.model.ranges import format_ranges
 from hangwatch.model.rank import RankState
+from hangwatch.model.run import Bundle
 from hangwatch.model.stack import Dump, Frame
+from hangwatch.report.programs import Program, programs_in
 from hangwatch.report.tree import Node, Stacks, ending_stacks, gaps, merge, native_stacks
 from hangwatch.report.wording import phrases
 
@@ -17,6 +19,8 @@ _LAST_OPERATIONS = 5
 _MOST_GROUPS = 32
 _TAGGED = ("send", "receive")
 _INDEX = attrgetter("index")
+
+Namer = Callable[[Collection[int]], str]
 
 
 def _ranks(ranks: Iterable[int]) -> str:
@@ -31,7 +35,7 @@ def _frame_lines(frame: Frame, indent: str) -> Iterator[str]:
         yield f"{indent}    {frame.source}"
 
 
-def _tree_lines(dumps: dict[int, Dump]) -> Iterator[str]:
+def _tree_lines(dumps: dict[int, Dump], name: Namer) -> Iterator[str]:
     for group, root in merge(dumps).items():
         yield f"Stacks of the {group}, innermost call last"
         # A branch is indented only where ranks part ways.
@@ -39,7 +43,7 @@ def _tree_lines(dumps: dict[int, Dump]) -> Iterator[str]:
         while todo:
             node, indent, forks = todo.pop()
             if forks:
-                yield f"{indent}[{_ranks(node.ranks)}]"
+                yield f"{indent}[{name(node.ranks)}]"
                 indent += "  "
             assert node.frame is not None
             yield from _frame_lines(node.frame, indent)
@@ -48,33 +52,58 @@ def _tree_lines(dumps: dict[int, Dump]) -> Iterator[str]:
             todo += [(branch, indent, forks) for branch in reversed(branches)]
         yield ""
     for gap, ranks in gaps(dumps).items():
-        yield from (f"{_ranks(ranks)}: {gap}", "")
+        yield from (f"{name(ranks)}: {gap}", "")
 
 
-def _sections(titled: dict[str, Stacks]) -> Iterator[str]:
+def _sections(titled: dict[str, Stacks], name: Namer) -> Iterator[str]:
     found = ((title, *item) for title, stacks in titled.items() for item in stacks.items())
     for title, frames, ranks in islice(found, _MOST_GROUPS):
-        yield f"{title} [{_ranks(ranks)}]"
+        yield f"{title} [{name(ranks)}]"
         for frame in reversed(frames):
             yield from _frame_lines(frame, "  ")
         yield ""
 
 
-def stack_lines(evidence: Evidence) -> Iterator[str]:
-    yield from ending_lines(evidence)
-    yield from dump_lines(evidence.dumps)
+def stack_lines(bundle: Bundle) -> Iterator[str]:
+    """Yields the stacks of every program, under headings if there are several."""
+    programs = programs_in(bundle.evidence, bundle.incident.verdict)
+    for program in programs:
+        if len(programs) > 1:
+            yield from heading_lines(program)
+        yield from program_lines(program)
 
 
-def ending_lines(evidence: Evidence) -> Iterator[str]:
+def other_lines(bundle: Bundle) -> Iterator[str]:
+    """Yields all that is known of the programs beside the incident's own job."""
+    for program in programs_in(bundle.evidence, bundle.incident.verdict):
+        if program.evidence is not bundle.evidence:
+            yield ""
+            yield from heading_lines(program)
+            yield from program_lines(program, all_native=True)
+            if program.is_job:
+                yield from operation_lines(program.evidence)
+
+
+def heading_lines(program: Program) -> Iterator[str]:
+    yield from (f"=== {program.title}: {program.whereabouts} ===", "")
+
+
+def program_lines(program: Program, all_native: bool = False) -> Iterator[str]:
+    name: Namer = _ranks if program.is_job else program.name
+    yield from ending_lines(program.evidence, name)
+    yield from dump_lines(program.evidence.dumps, all_native, name)
+
+
+def ending_lines(evidence: Evidence, name: Namer = _ranks) -> Iterator[str]:
     """Yields where ranks ended."""
-    return _sections(ending_stacks(evidence.ranks))
+    return _sections(ending_stacks(evidence.ranks), name)
 
 
-def dump_lines(dumps: dict[int, Dump], all_native: bool = False) -> Iterator[str]:
+def dump_lines(dumps: dict[int, Dump], all_native: bool, name: Namer = _ranks) -> Iterator[str]:
     """Yields where ranks stand, and native stacks for those with no other."""
-    yield from _tree_lines(dumps)
+    yield from _tree_lines(dumps, name)
     native = {rank: dump for rank, dump in dumps.items() if all_native or dump.source == "none"}
-    yield from _sections(native_stacks(native))
+    yield from _sections(native_stacks(native), name)
 
 
 def describe_operation(operation: Operation, state: RankState) -> str:

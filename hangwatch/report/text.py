@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from hangwatch.durations import format_duration
-from hangwatch.model.ranges import name_ranks
+from hangwatch.model.evidence import Evidence
 from hangwatch.model.run import Bundle, Findings, Incident, Run
 from hangwatch.model.stack import Frame
 from hangwatch.report.chain import Hop, hops_of
 from hangwatch.report.first_lines import LineList, line_list
 from hangwatch.report.goodput import totals
 from hangwatch.report.groups import Group, culprit_groups, groups_of
+from hangwatch.report.programs import far_end
 from hangwatch.report.stacks import operation_lines, stack_lines
 from hangwatch.report.summary import summary_lines
 from hangwatch.terminal import printable
@@ -40,12 +41,12 @@ def _place(frame: Frame) -> str:
 def _rows(groups: Iterable[Group]) -> Iterator[tuple[str, str]]:
     for group in groups:
         if group.blamed:
-            yield name_ranks(group.ranks), "  ".join(filter(None, (group.where, group.doing)))
+            yield group.name, "  ".join(filter(None, (group.where, group.doing)))
             if group.frame:
                 yield "", _place(group.frame)
         else:
             place = f", {group.frame.place}" if group.frame else ""
-            yield name_ranks(group.ranks), group.doing + place
+            yield group.name, group.doing + place
 
 
 def table(groups: Iterable[Group]) -> list[str]:
@@ -86,6 +87,8 @@ def remarks(bundle: Bundle) -> Iterator[tuple[str, str]]:
     incident, verdict = bundle.incident, bundle.incident.verdict
     if verdict is not None:
         blamed = {culprit.host for culprit in verdict.culprits}
+        if end := far_end(verdict):
+            blamed.add(end.host)
         pods = [f"{h.name} on node {h.node}" for h in bundle.hosts if h.node and h.name in blamed]
         if pods:
             yield "Pod", ", ".join(pods[:_MOST_PODS]) + ", ..." * (len(pods) > _MOST_PODS)
@@ -97,10 +100,19 @@ def remarks(bundle: Bundle) -> Iterator[tuple[str, str]]:
         slowed = verdict is not None and verdict.kind == "slowdown"
         yield "Resolved", f"{'the speed was back' if slowed else 'the job went on'}{after}."
     if incident.bundle:
-        evidence = bundle.evidence
-        dumped = sum(dump.source != "none" for dump in evidence.dumps.values())
-        what = f"Stacks of {dumped:,}/{evidence.size:,} ranks" if dumped else "Evidence"
-        yield what, incident.bundle
+        yield _contents(bundle.evidence), incident.bundle
+
+
+def _contents(evidence: Evidence) -> str:
+    def count(*worlds: Evidence) -> int:
+        return sum(dump.source != "none" for world in worlds for dump in world.dumps.values())
+
+    if not count(evidence):
+        return "Evidence"
+    text = f"Stacks of {count(evidence):,}/{evidence.size:,} ranks"
+    if others := count(*evidence.others):
+        text += f" and {others:,} other process{'es' * (others > 1)}"
+    return text
 
 
 def _verdict_lines(bundle: Bundle) -> Iterator[str]:
@@ -164,7 +176,7 @@ def _report_lines(findings: Findings) -> Iterator[str]:
             yield from _verdict_lines(bundle)
             yield ""
         if len(findings.bundles) == 1 and bundles:
-            yield from stack_lines(bundles[0].evidence)
+            yield from stack_lines(bundles[0])
             yield from operation_lines(bundles[0].evidence, most_groups=6)
             yield ""
         yield f"Job {run_name(run)}, started {run.started}: {' '.join(run.command)}"

@@ -8,7 +8,9 @@ from hangwatch.model.stack import Dump, Frame, Thread
 
 MAIN_THREADS = "main thread"
 OTHER_THREADS = "other threads"
+TASKS = "asyncio tasks"
 CHILDREN = "child processes"
+_ORDER = (MAIN_THREADS, OTHER_THREADS, TASKS, CHILDREN)
 
 Stack = tuple[Frame, ...]  # innermost first
 Stacks = dict[Stack, set[int]]  # with the ranks that have each
@@ -52,18 +54,40 @@ def _alike(found: Iterable[tuple[str, Stack, int]]) -> dict[str, Stacks]:
 
 
 def thread_stacks(dumps: dict[int, Dump]) -> dict[str, Stacks]:
-    """Returns the distinct stacks of main threads, other threads and children, with ranks."""
+    """Returns the distinct stacks of main threads, other threads, tasks and children."""
 
     def found() -> Iterator[tuple[str, Stack, int]]:
         for rank, dump in dumps.items():
-            for at, thread in enumerate(dump.threads):
-                own = thread.pid not in dump.parents
-                group = MAIN_THREADS if at == 0 else OTHER_THREADS if own else CHILDREN
-                if thread.frames or not own:
-                    yield group, thread.frames or (Frame(thread.name, "", 0, native=True),), rank
+            for thread in dump.threads:
+                if stack := _stack_of(thread, dump):
+                    yield _group_of(thread, dump), stack, rank
 
     alike = _alike(found())
-    return {g: alike[g] for g in (MAIN_THREADS, OTHER_THREADS, CHILDREN) if g in alike}
+    titles = [*filter(alike.__contains__, _ORDER), *sorted(alike.keys() - _ORDER)]
+    return {title: alike[title] for title in titles}
+
+
+def _stack_of(thread: Thread, dump: Dump) -> Stack:
+    """A task's state is its innermost frame, so that tasks which await alike are merged."""
+    if task := thread.task:
+        if task.error:
+            return Frame(f"died of {task.error}", "", 0, own=True), *thread.frames
+        if task.awaits:
+            return Frame(f"awaits {task.awaits}", "", 0, own=True), *thread.frames
+    elif thread.pid in dump.parents and not thread.frames:
+        return (Frame(thread.name, "", 0, native=True),)
+    return thread.frames
+
+
+def _group_of(thread: Thread, dump: Dump) -> str:
+    if thread.pid in dump.parents:
+        children = CHILDREN
+        if thread.frames and (role := dump.roles.get(thread.pid)):
+            children += f" that run {role}"
+        return f"{TASKS} of {children}" if thread.task else children
+    if thread.task:
+        return TASKS
+    return MAIN_THREADS if thread is dump.threads[0] else OTHER_THREADS
 
 
 def ending_stacks(states: dict[int, RankState]) -> dict[str, Stacks]:

@@ -5,16 +5,19 @@ from msgspec.structs import replace
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.operation import Communicator, Operation
 from hangwatch.model.profile import HotLine
-from hangwatch.model.rank import Activity, Exit, Failure, Progress, RankState
+from hangwatch.model.rank import NO_RANK, Activity, Exit, Failure, Progress, RankState
 from hangwatch.model.run import Bundle, Findings, Host, Incident, Run
 from hangwatch.model.speed import Shares, Speed
-from hangwatch.model.stack import Blocker, Dump, Frame, Thread
+from hangwatch.model.stack import Blocker, Dump, Frame, Task, Thread
 from hangwatch.model.verdict import Bystanders, ChainLink, Culprit, Verdict
 from hangwatch.verdicts import diagnose
 
 MAIN = Frame("<module>", "/app/train.py", 140, source="main()")
 STEP = Frame("step", "/app/train.py", 131, source="comm.Allreduce(MPI.IN_PLACE, grads)")
 READ = Frame("read_shard", "/app/data.py", 88, source="fcntl.flock(lock, fcntl.LOCK_EX)")
+ASK = Frame("next_batch", "/app/train.py", 12, source="return urlopen(ROLLOUT).read()")
+SAMPLE = Frame("sample", "/app/rollout.py", 30, source="answer = await reader.read()")
+SCORE = Frame("score", "/app/reward.py", 21, source="with cache_lock:")
 LOADER = tuple(
     Frame(name, "/usr/lib/python3.11/site-packages/torch/utils/data/dataloader.py", 600 + at)
     for at, name in enumerate(("fetch", "_next_data", "__next__"))
@@ -146,6 +149,81 @@ def chained(*further, **changes):
         chain=(*chain, *further),
     )
     return bundle(blocked(), verdict=replace(verdict, **changes))
+
+
+def process(role, pid, *threads, world=NO_RANK):
+    """A lone process, as `Evidence.others` has it."""
+    state = RankState(f"{world}node-9.{pid}", 0, 1, "node-9", pid, role=role)
+    own = tuple(replace(thread, pid=pid) for thread in threads)
+    return Evidence(1, {0: state}, dumps={0: Dump("py-spy", own)})
+
+
+def task(number, *frames, **state):
+    return Thread(0, f"Task-{number}", frames, tid=-number, task=Task(**state))
+
+
+def system(**changes):
+    """Rank 1 waits for a task of rollout.py, and that for a thread of reward.py."""
+    evidence = blocked(frames=(ASK, MAIN))
+    for state in evidence.ranks.values():
+        state.role = "train.py"
+    serving = Thread(
+        0, "MainThread", (Frame("serve_forever", "/usr/lib/python3.11/socketserver.py", 233),)
+    )
+    rollout = process(
+        "rollout.py", 4400, Thread(0, "MainThread", (Frame("<module>", "/app/rollout.py", 60),)),
+        *(task(number, SAMPLE, awaits="StreamReader.read") for number in (1, 2, 3)),
+        task(4, Frame("refill", "/app/rollout.py", 9), error="KeyError: 7"),
+    )  # fmt: skip
+    reward = process("reward.py", 4411, serving, Thread(0, "Thread-7", (SCORE,)), world="solo:")
+    engine = job(2)
+    for state in engine.ranks.values():
+        state.world, state.role, state.pid = "engine", "VLLM::Worker", 3000 + state.rank
+        stand(engine, state.rank, (Frame("dequeue", "/app/engine.py", 5),))
+    idle = [process("idle Ray worker", 5000 + at, serving) for at in range(5)]
+    evidence.others = (*idle, engine, reward, rollout)
+    chain = (
+        ChainLink(
+            "ranks",
+            "ranks 0,2-3",
+            "in Allreduce #41",
+            "Allreduce #41",
+            "0,2-3",
+            "train.py",
+            frame=STEP,
+            world="w",
+        ),
+        ChainLink(
+            "ranks",
+            "rank 1",
+            "waiting for 127.0.0.1:8000",
+            "127.0.0.1:8000",
+            "1",
+            "train.py",
+            "node-0",
+            1001,
+            ASK,
+            world="w",
+        ),
+        _link_to(rollout, "task", "task Task-2", "waiting for 127.0.0.1:8001", SAMPLE),
+        _link_to(reward, "thread", "thread Thread-7", "waiting for a lock", SCORE),
+    )
+    verdict = Verdict(
+        kind="hang",
+        cause="rank-blocked",
+        confidence="likely",
+        summary="reward.py is blocked at reward.py:21 in score",
+        next="see why.",
+        bystanders=(Bystanders("0,2-3", "in Allreduce #41", STEP), Bystanders("1", "asks", ASK)),
+        chain=chain,
+    )
+    return bundle(evidence, verdict=replace(verdict, **changes))
+
+
+def _link_to(other, kind, name, doing, frame):
+    state = other.ranks[0]
+    where = {"role": state.role, "host": state.host, "pid": state.pid, "world": state.world}
+    return ChainLink(kind, name, doing, frame=frame, **where)
 
 
 def slowdown():

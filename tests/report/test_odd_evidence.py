@@ -27,7 +27,7 @@ UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]")
 # The fields that may hold any text; the others are enumerations or ranges.
 NAMES = re.compile(
     "function|file|source|qualname|name|host|label|dtype|shape|target|type|message|summary|next"
-    "|doing|job_id|time|started|bundle|bottleneck|advice|library|command|Python"
+    "|doing|job_id|time|started|bundle|bottleneck|advice|library|command|Python|role|awaits|error"
 )
 
 
@@ -37,8 +37,10 @@ def every_part():
         state.pending = tuple(replace(o, label="grad", shape="(4,)") for o in state.pending)
     slow = samples.slowdown()
     chained = replace(samples.chained(samples.thread_link("saver")), run=slow.run)
+    system = replace(samples.system(), run=slow.run)
+    system.incident.time = "2026-12-25T02:00:00Z"
     crashed = bundle(samples.crashed(), 3, slow.run)
-    return findings(slow, bundle(evidence, 2, slow.run), crashed, chained)
+    return findings(slow, bundle(evidence, 2, slow.run), crashed, chained, system)
 
 
 def changed(found, change):
@@ -63,7 +65,7 @@ def with_markup(found):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_no_format_passes_on_a_terminal_escape(name):
-    for found in (every_part(), findings(bundle(samples.blocked()))):
+    for found in (every_part(), findings(bundle(samples.blocked())), findings(samples.system())):
         report = FORMATS[name](with_markup(found))
         assert "alert(1)" in report
         assert not UNPRINTABLE.search(report)
@@ -87,7 +89,7 @@ def test_markup_in_names_is_only_ever_code_in_markdown():
         blocks = MarkdownIt().parse(FORMATS["markdown"](found))
         return [block.type for block in blocks], [t for b in blocks for t in b.children or ()]
 
-    for found in (every_part(), findings(bundle(samples.blocked()))):
+    for found in (every_part(), findings(bundle(samples.blocked())), findings(samples.system())):
         blocks, inline = parse(with_markup(found))
         assert blocks == parse(found)[0]
         assert {t.type for t in inline} == {"text", "code_inline", "strong_open", "strong_close"}

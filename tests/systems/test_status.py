@@ -4,6 +4,7 @@ import http.client
 import re
 import shlex
 import sys
+import textwrap
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -118,7 +119,7 @@ def test_the_table_goes_by_role():
     busy = [lone("reward.py", 500, needed_for=0, cpu=0.9)]
     busy[0].activity.idle_for = 0.0
     engines = trainers("VLLM::Worker"), trainers("VLLM::Worker")
-    assert_golden("roles", table(*scorers, stuck, trainers(), busy, *engines))
+    assert_golden("roles", textwrap.dedent(table(*scorers, stuck, trainers(), busy, *engines)))
 
 
 def test_one_job_may_have_several_roles():

@@ -55,7 +55,3 @@ class Colours:
         if not self._seen:
             colours.discard("unseen")  # the bundle is gone, and with it the ranks' states
         return Chip(name_ranks(ranks), colours.pop() if len(colours) == 1 else "mixed")
-
-    def interest(self, ranks: Collection[int]) -> tuple[bool, int]:
-        """Sorts groups when not all can be shown: those to blame first, then the largest."""
-        return self.blamed.isdisjoint(ranks), -len(ranks)

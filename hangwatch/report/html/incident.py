@@ -5,12 +5,14 @@ from typing import NamedTuple
 from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.diagnosis.why.parting import first_difference
 from hangwatch.model.run import Bundle, Host, Incident
+from hangwatch.model.verdict import ChainLink
 from hangwatch.report.chain import Hop, hops_of
 from hangwatch.report.groups import Group, groups_of
 from hangwatch.report.html.colours import Chip, Colours
 from hangwatch.report.html.lineup import Lineup, lineup
+from hangwatch.report.html.program_stacks import ProgramStacks, program_stacks
 from hangwatch.report.html.rank_map import RankMap, rank_map
-from hangwatch.report.html.stack_trees import StackTrees, stack_trees
+from hangwatch.report.programs import as_job, far_end
 from hangwatch.report.text import remarks
 
 _MOST_SETUPS = 6
@@ -29,7 +31,10 @@ class IncidentView(NamedTuple):
     remarks: list[tuple[str, str]]
     map: RankMap | None
     hops: list[Hop]
-    stacks: StackTrees | None
+    end: ChainLink | None  # in another program
+    role: str  # of the job, if the command has other programs
+    programs: list[ProgramStacks]
+    programs_left_out: int
     lineup: Lineup | None
     setups: list[Setup]
     setups_left_out: int
@@ -43,17 +48,25 @@ def incident_view(bundle: Bundle) -> IncidentView:
     setups = _setups(bundle, colours)
     parting = first_difference(view, kind, cause, colours.blamed)
     groups = groups_of(bundle)
+    programs, programs_left_out = program_stacks(bundle, colours)
     return IncidentView(
         incident=bundle.incident,
-        groups=[(colours.chip(group.ranks), group) for group in groups],
+        groups=[(_chip(group, colours), group) for group in groups],
         remarks=list(remarks(bundle)),
         map=rank_map(view, colours),
         hops=hops_of(verdict, groups),
-        stacks=stack_trees(bundle.evidence, colours),
+        end=far_end(verdict),
+        role=as_job(bundle.evidence).role if bundle.evidence.others else "",
+        programs=programs,
+        programs_left_out=programs_left_out,
         lineup=lineup(view, colours, at_rest=kind in ("hang", "crash"), parting=parting),
         setups=setups[:_MOST_SETUPS],
         setups_left_out=sum(len(setup.hosts) for setup in setups[_MOST_SETUPS:]),
     )
+
+
+def _chip(group: Group, colours: Colours) -> Chip:
+    return Chip(group.role, "blamed") if group.role else colours.chip(group.ranks)
 
 
 def _setups(bundle: Bundle, colours: Colours) -> list[Setup]:

@@ -1,17 +1,32 @@
 """The merged stacks, cut down to what a person can read and a browser can lay out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.stack import Frame
 from hangwatch.report import tree
-from hangwatch.report.html.colours import Chip, Colours
+from hangwatch.report.html.colours import Chip
 
 _MOST_TREES = 6  # of endings, of native stacks, and of reasons for a gap
 _MOST_STACKS = 24  # in one tree, which also bounds how deep its branches nest
 _OUTERMOST, _INNERMOST = 20, 60  # frames kept of a long stretch without a fork
+
+
+class Marks(NamedTuple):
+    """What stands out in one program's stacks."""
+
+    chip: Callable[[Collection[int]], Chip]
+    blamed: dict[int, Frame | None]  # each member to blame, with its line
+    passed: set[Frame]  # the lines through which the chain runs
+
+    def interest(self, members: Collection[int]) -> tuple[bool, int]:
+        """Sorts groups when not all can be shown: those to blame first, then the largest."""
+        return self.blamed.keys().isdisjoint(members), -len(members)
+
+    def lines_of(self, members: set[int]) -> set[Frame | None]:
+        return {self.blamed[member] for member in self.blamed.keys() & members}
 
 
 class Line(NamedTuple):
@@ -48,57 +63,65 @@ class StackTrees(NamedTuple):
     left_out: int  # trees and gaps
 
 
-def stack_trees(evidence: Evidence, colours: Colours) -> StackTrees | None:
+def stack_trees(evidence: Evidence, marks: Marks) -> StackTrees | None:
     def most_telling(titled: dict[str, tree.Stacks]) -> list[tuple[str, tree.Stacks]]:
         ordered = sorted(
-            titled.items(), key=lambda item: min(map(colours.interest, item[1].values()))
+            titled.items(), key=lambda item: min(map(marks.interest, item[1].values()))
         )
         return ordered[:_MOST_TREES]
 
     endings, native = tree.ending_stacks(evidence.ranks), tree.native_stacks(evidence.dumps)
     threads, gaps = tree.thread_stacks(evidence.dumps), tree.gaps(evidence.dumps)
-    trees = [_tree(title, stacks, colours) for title, stacks in most_telling(endings)]
+    trees = [_tree(title, stacks, marks) for title, stacks in most_telling(endings)]
     for title, stacks in threads.items():
-        found = _tree(title.capitalize(), stacks, colours)
+        found = _tree(_as_heading(title), stacks, marks)
         trees.append(found._replace(is_open=found.is_open or title == tree.MAIN_THREADS))
     for title, stacks in most_telling(native):
-        trees.append(_tree(title, stacks, colours, fold=False)._replace(is_open=not trees))
-    reasons = sorted(gaps, key=lambda gap: colours.interest(gaps[gap]))[:_MOST_TREES]
+        trees.append(_tree(title, stacks, marks, fold=False)._replace(is_open=not trees))
+    reasons = sorted(gaps, key=lambda gap: marks.interest(gaps[gap]))[:_MOST_TREES]
     left_out = sum(max(0, len(found) - _MOST_TREES) for found in (endings, native, gaps))
     if not trees and not gaps:
         return None
-    return StackTrees(trees, [(colours.chip(gaps[gap]), gap) for gap in reasons], left_out)
+    return StackTrees(trees, [(marks.chip(gaps[gap]), gap) for gap in reasons], left_out)
 
 
-def _tree(title: str, stacks: tree.Stacks, colours: Colours, fold: bool = True) -> Tree:
-    shown = dict(sorted(stacks.items(), key=lambda item: colours.interest(item[1]))[:_MOST_STACKS])
+def _as_heading(title: str) -> str:
+    if title.startswith(tree.TASKS):
+        return title
+    return title[0].upper() + title[1:]
+
+
+def _tree(title: str, stacks: tree.Stacks, marks: Marks, fold: bool = True) -> Tree:
+    def is_marked(stack: tree.Stack) -> bool:
+        return not (marks.passed | marks.lines_of(stacks[stack])).isdisjoint(stack)
+
+    ordered = sorted(stacks, key=lambda s: (not is_marked(s), marks.interest(stacks[s])))
+    shown = {stack: stacks[stack] for stack in ordered[:_MOST_STACKS]}
     root = tree.grow(shown)
     return Tree(
         title=title,
-        chip=colours.chip(set().union(*stacks.values())),
-        is_open=any(not _blamed_at(ranks, colours).isdisjoint(s) for s, ranks in shown.items()),
-        branches=_branches(root, colours, fold),
+        chip=marks.chip(set().union(*stacks.values())),
+        is_open=any(map(is_marked, shown)),
+        branches=_branches(root, marks, fold),
         left_out=len(stacks) - len(shown),
     )
 
 
-def _blamed_at(ranks: set[int], colours: Colours) -> set[Frame | None]:
-    return {colours.culprits[rank].frame for rank in ranks & colours.blamed}
-
-
-def _branches(parent: tree.Node, colours: Colours, fold: bool) -> list[Branch]:
+def _branches(parent: tree.Node, marks: Marks, fold: bool) -> list[Branch]:
     branches = []
-    for node in sorted(parent.branches(), key=lambda node: colours.blamed.isdisjoint(node.ranks)):
+    for node in sorted(
+        parent.branches(), key=lambda node: marks.blamed.keys().isdisjoint(node.ranks)
+    ):
         nodes = [node]
         while len(node.children) == 1 and len(node.children[0].ranks) == len(node.ranks):
             node = node.children[0]
             nodes.append(node)
         # Above a fork, the line is one that the ranks which are not to blame pass through too.
-        blamed = _blamed_at(node.ranks, colours) if not node.children else set()
+        blamed = marks.lines_of(node.ranks) if not node.children else set()
         frames = groupby(n.frame for n in nodes if n.frame)
         lines = [Line(frame, len(list(run)), frame in blamed) for frame, run in frames]
         stretches = list(_stretches(lines, fold))
-        branches.append(Branch(colours.chip(node.ranks), stretches, _branches(node, colours, fold)))
+        branches.append(Branch(marks.chip(node.ranks), stretches, _branches(node, marks, fold)))
     return branches
 
 
