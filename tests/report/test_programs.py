@@ -116,6 +116,7 @@ def test_a_notification_and_the_history_have_the_last_links_line():
 def test_the_page_leads_to_the_end_of_the_chain(show):
     page = show(findings(system()))
     assert page.texts(".groups .blamed") == ["reward.py"]
+    assert page.texts(".groups .waiting") == ["ranks 0,2-3", "rank 1"]
     assert SCORE.source in page.texts(".chain .end")[0]
     assert page.texts(".program > summary .chip") == ROLES
     assert page.each(".program", "e.open") == [True, True, True, False, False]

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from hangwatch.diagnosis.view import JobView
-from hangwatch.model.ranges import name_ranks
+from hangwatch.model.ranges import name_ranks, parse_ranges
 from hangwatch.model.verdict import Verdict
 
 Colour = Literal["blamed", "silent", "stopped", "ended", "waiting", "running", "unseen"]
@@ -33,6 +33,7 @@ class Colours:
         self._view = view
         self.culprits = {culprit.rank: culprit for culprit in verdict.culprits} if verdict else {}
         self.blamed = set(self.culprits)
+        self._askers = _askers(view, verdict)
         self._seen = {rank: self._judge(rank) for rank in view.ranks}
 
     def _judge(self, rank: int) -> Colour:
@@ -45,7 +46,9 @@ class Colours:
             return "ended"
         # After a crash there is no time for a wait to grow long enough to count as one.
         in_call = any(o.mode == "blocking" and o.kind != "local" for o in state.pending)
-        return "waiting" if in_call or rank in self._view.waits else "running"
+        if in_call or rank in self._view.waits or rank in self._askers:
+            return "waiting"
+        return "running"
 
     def of(self, rank: int) -> Colour:
         return "blamed" if rank in self.blamed else self._seen.get(rank, "unseen")
@@ -55,3 +58,14 @@ class Colours:
         if not self._seen:
             colours.discard("unseen")  # the bundle is gone, and with it the ranks' states
         return Chip(name_ranks(ranks), colours.pop() if len(colours) == 1 else "mixed")
+
+
+def _askers(view: JobView, verdict: Verdict | None) -> set[int]:
+    """Returns the ranks that wait for an answer from another process."""
+    dumps = view.evidence.dumps
+    found = {rank for rank, dump in dumps.items() if dump.threads and dump.threads[0].requests}
+    worlds = {state.world for state in view.ranks.values()}
+    for link in verdict.chain[:-1] if verdict else ():
+        if link.world in worlds:
+            found |= parse_ranges(link.ranks)
+    return found
