@@ -16,7 +16,7 @@ from hangwatch.bundle.read import read_bundle
 from hangwatch.coordinator import control, watcher
 from hangwatch.coordinator.outputs import disk
 from hangwatch.coordinator.outputs.error_log import surviving
-from hangwatch.coordinator.server.metrics import readings
+from hangwatch.coordinator.server.metrics import RoleLabels, readings
 from hangwatch.deadline import Deadline, Outbox
 from tests.coordinator.rig import Rig, blocked
 from tests.harness import PATIENCE_S
@@ -89,7 +89,8 @@ def test_each_distinct_error_is_logged_once_and_all_are_counted(tmp_path, monkey
     coordinator.errors.outbox.flush(PATIENCE_S)
     log = (tmp_path / "hangwatch.log").read_text()
     assert (log.count("ZeroDivisionError"), log.count("KeyError")) == (2, 1)
-    assert {name: value for name, _, value in readings(coordinator)}["internal_errors_total"] == 12
+    metrics = {name: value for name, _, value in readings(coordinator, RoleLabels())}
+    assert metrics["internal_errors_total"] == 12
     assert capfd.readouterr().err.count("an internal error") == 1
 
 

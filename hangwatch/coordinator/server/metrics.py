@@ -15,6 +15,18 @@ MOST_ROLES = 32  # that get series of their own
 OTHER_ROLES = "(other)"
 
 
+class RoleLabels:
+    """Gives the first roles of a run a label each, since Prometheus keeps every series it sees."""
+
+    def __init__(self) -> None:
+        self._given: dict[str, str] = {}
+
+    def of(self, state: RankState) -> str:
+        if state.role not in self._given and len(self._given) < MOST_ROLES:
+            self._given[state.role] = printable(role_name(state))
+        return self._given.get(state.role, OTHER_ROLES)
+
+
 def health(coordinator: Coordinator) -> Health:
     """Names no file or line, since anybody who reaches the port may ask."""
     for incident in list(coordinator.incident_log.incidents):
@@ -25,7 +37,7 @@ def health(coordinator: Coordinator) -> Health:
     return Health(True, "ok: no hang is open")
 
 
-def readings(coordinator: Coordinator, labels: "RoleLabels") -> Iterator[Reading]:
+def readings(coordinator: Coordinator, labels: RoleLabels) -> Iterator[Reading]:
     # The event loop goes on meanwhile, so each collection is copied in one step before it is read.
     jobs = [(job.size, list(job.states.values())) for job in list(coordinator.jobs.all)]
     jobs = [(size, all_) for size, all_ in jobs if any(s.life != "gone" for s in all_)]
@@ -55,18 +67,6 @@ def readings(coordinator: Coordinator, labels: "RoleLabels") -> Iterator[Reading
         [({"kind": kind, "cause": cause}, count) for (kind, cause), count in unresolved.items()],
     )
     yield from role_readings(living, labels)
-
-
-class RoleLabels:
-    """Gives the first roles of a run a label each, since Prometheus keeps every series it sees."""
-
-    def __init__(self) -> None:
-        self._given: dict[str, str] = {}
-
-    def of(self, state: RankState) -> str:
-        if state.role not in self._given and len(self._given) < MOST_ROLES:
-            self._given[state.role] = printable(role_name(state))
-        return self._given.get(state.role, OTHER_ROLES)
 
 
 def role_readings(living: Sequence[RankState], labels: RoleLabels) -> Iterator[Reading]:
