@@ -166,7 +166,10 @@ class RankAgent:
             main = self.main_tid
             self.roles = self._thread_roles(state, main, busy_threads)
             has_operations = any(operation.kind in SEQUENCED for operation in state.pending)
-            roles = ThreadRoles(self.roles, other_ranks, main, self._handlers(), has_operations)
+            is_called_back = not (self.log and state.probed) or self.log.has(layout.CALLED_BACK)
+            roles = ThreadRoles(
+                self.roles, other_ranks, main, self._handlers(), has_operations, is_called_back
+            )
             self._look_closer(state, status, now, roles)
         return state
 

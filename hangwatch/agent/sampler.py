@@ -23,6 +23,7 @@ _SERVICE_NAMES = known("service_names")
 _DRIVERS = known("drivers")
 _SERVICE_LIBRARIES = (*known("service_libraries"), *_DRIVERS)
 _TIMER_LIBRARIES = known("timer_libraries")
+_RUNTIMES = known("runtimes")
 _tcp_traffic = ttl_cache(ttl=0.4)(sockets.tcp_traffic)  # one read serves all of a host's ranks
 
 RankRoles = Mapping[int, Mapping[int, Role]]  # by the pid of each of a host's ranks, then by thread
@@ -37,6 +38,7 @@ class ThreadRoles(NamedTuple):
     main: int = 0  # the thread that trains; by default the process's first
     handlers: signals.Handlers = signals.Handlers()
     has_operations: bool = False  # collectives that it has recorded are unfinished
+    may_be_called_back: bool = True  # by a runtime's native threads
 
 
 class Sampler:
@@ -46,6 +48,7 @@ class Sampler:
         self._pid = pid
         self._last: dict[int, ThreadSample] = {}  # of each thread, when it was last looked at
         self._services: set[int] = set()  # threads that a library has started for itself
+        self._runtimes: set[int] = set()  # those that a runtime has, which may work for the job
 
     @cached_property
     def _launchers(self) -> set[int]:
@@ -109,6 +112,8 @@ class Sampler:
                 thread = process.threads.get(tid) or _thread(pid, tid, role)
                 process.threads[tid] = thread
                 self._look_at(pid, tid, thread, is_recorded)
+                if pid == self._pid and not roles.may_be_called_back:
+                    thread.is_runtimes = tid in self._runtimes
                 queue += [other for other in thread.wakers or () if other not in queue]
 
     def _add_handlers(self, pid: int, process: ProcessSample, handlers: signals.Handlers) -> None:
@@ -129,12 +134,15 @@ class Sampler:
         is_private = last and last.blocker and last.blocker.kind == "lock" and last.wakers == ()
         if last and is_private and last.wakes == thread.wakes:
             thread.blocker, thread.wakers = last.blocker, last.wakers
+            thread.in_runtime = last.in_runtime
             return
         self._last[tid] = thread
         on = thread.blocker = thread.blocker or blocker_of(pid, tid)
         # A framework's memory map takes milliseconds to read, and a loader has many workers.
         is_in_doubt = is_native or (on.kind == "lock" and not on.timed)
         libraries = mappings.libraries_of(pid, tid) if is_in_doubt else set()
+        if any(name.startswith(_RUNTIMES) for name in libraries):
+            self._place_in_runtime(pid, tid, thread, is_native)
         if is_native and _is_a_librarys_own(pid, tid, libraries):
             self._services.add(tid)
             thread.role = "service"
@@ -144,6 +152,16 @@ class Sampler:
             thread.role = "service"  # for now: it may have work next time
         elif on.needs_another and (wakers := wakers_of(pid, tid, on, self._launchers)) is not None:
             thread.wakers = tuple(sorted(wakers))
+
+    def _place_in_runtime(self, pid: int, tid: int, thread: ThreadSample, is_native: bool) -> None:
+        if tid in self._runtimes:
+            return
+        if is_native and mappings.starter_of(pid, tid).startswith(_RUNTIMES):
+            self._runtimes.add(tid)
+            return
+        # A runtime further down the stack has only called the Python code that waits.
+        nearest = mappings.nearest_libraries_of(pid, tid)
+        thread.in_runtime = any(name.startswith(_RUNTIMES) for name in nearest)
 
 
 def _name(pid: int, tid: int) -> str:

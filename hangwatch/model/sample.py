@@ -24,6 +24,8 @@ class ThreadSample(Record):
     written: int = 0
     blocker: Blocker | None = None  # None if it was not looked at
     wakers: tuple[int, ...] | None = None  # the other processes that could end its wait, if known
+    is_runtimes: bool = False  # a runtime started it, and has been given nothing to call back
+    in_runtime: bool = False  # it waits inside one
 
 
 class Traffic(Record):

@@ -30,6 +30,8 @@ COLUMNS = {
     "service_libraries": "the beginnings of the names of shared libraries that have only such",
     "drivers": "the same, for a GPU's driver, in which any wait may end when a kernel does",
     "timer_libraries": "the same, for those whose timed waits on a lock only check, tune or log",
+    "runtimes": "the same, for those whose threads only answer the job's calls, or call it back",
+    "runtime_waits": "paths in which a thread may wait, in Python, for what those threads bring",
     "device_threads": "the same, for the threads that run a GPU's part of the backward pass",
     "signals": "the signals that its service libraries handle for themselves",
     "spinners": "paths of shared libraries with a thread that uses CPU even on a stuck rank",
@@ -189,6 +191,7 @@ FRAMEWORKS = {
     "jax": Framework(
         {"jax": "adapters.jax"},
         libraries=("jaxlib/",),
+        runtimes=("libjax_common", "xla_cuda_plugin", "xla_rocm_plugin"),
         communication=("/jax/_src/distributed.py", "/jax/experimental/multihost_utils.py"),
         errors=("Coordination ?Service",),
         peer_gone=("another task (died|failed)", "Shutdown barrier .*failed"),
@@ -196,6 +199,7 @@ FRAMEWORKS = {
     ),
     "ray": Framework(
         {
+            "ray._raylet": "adapters.ray.core",
             "ray._private.worker": "adapters.ray.kills",
             "ray.util.placement_group": "adapters.ray.kills",
             "ray.train.v2.api.data_parallel_trainer": "adapters.ray.driver",
@@ -206,6 +210,12 @@ FRAMEWORKS = {
         launchers=("ray",),
         daemons=("-packages/ray/", "ray.util.client.server"),
         titles=("ray::",),
+        service_threads=(
+            "ray._private.gc_collect_manager",
+            f"{_RAY_TRAIN}.worker_group.thread_runner",
+        ),
+        runtimes=("_raylet.",),
+        runtime_waits=("-packages/ray/", "/python/ray/"),
     ),
     **{name.partition(".")[0]: Framework({name: "adapters.unfollowed"}) for name in _UNFOLLOWED},
 }

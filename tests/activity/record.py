@@ -57,7 +57,7 @@ def record(names):
             time.sleep(2)  # for their threads and children to come to rest
             for name in started.keys() & {*UNSURE, *SURELY_IDLE}:  # on a busy machine, longer
                 wait_until(partial(_is_at_rest, started[name].pid), f"rest in a rank that {name}")
-            return _follow({name: process.pid for name, process in started.items()})
+            return follow({name: process.pid for name, process in started.items()})
         finally:
             server.shutdown()
             for process in started.values():
@@ -84,13 +84,15 @@ def _is_at_rest(pid):
     return False
 
 
-def _follow(pids):
+def follow(pids, **known):
+    """`known` is what a flight log would say of each process's threads."""
     samplers = {name: Sampler(pid) for name, pid in pids.items()}
     found = {name: [] for name in pids}
     for number in range(_SAMPLES):
         time.sleep(1)
         for name, pid in pids.items():
-            sample = samplers[name].take(time.monotonic(), ThreadRoles({pid: "user"}), closely=True)
+            roles = ThreadRoles({pid: "user"}, **known)
+            sample = samplers[name].take(time.monotonic(), roles, closely=True)
             if number == 0:
                 sample.dump = StackTaker(pid, Sources(pid)).take(time.monotonic() + 30)
                 trail = busy_trail(RankState("", 0, 1, "", pid), sample.dump)

@@ -46,7 +46,7 @@ def test_a_healthy_job_is_one_job_of_its_workers_and_trains_the_same(jobs, offli
 
 
 def test_a_blocked_worker_is_found_in_its_training_thread(jobs, offline):
-    job = jobs.run(*command("blocked"), options=["--timeout=30", "--kill-after=0"], **offline)
+    job = jobs.run(*command("blocked"), options=["--kill-after=0"], **offline)
     incident = job.incident()
     assert blamed(incident) == ("rank-blocked", [1], {"load_batch"})
     assert_mentions(incident, "Event.wait")

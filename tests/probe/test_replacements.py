@@ -23,6 +23,7 @@ ENVIRONMENTS = {
         "transformers.trainer:Trainer.evaluate",
     ),
     "stack jax": ("jax_of_one", "jaxlib._jax:PjitFunction.__call__"),
+    "stack ray": ("ray", "ray._raylet:CoreWorker.set_get_async_callback"),
     "horovod": ("horovod.torch horovod.mxnet", "mxnet.gluon.block:Block.__call__"),
     "tensorflow": ("keras horovod.tensorflow", "tensorflow.python.eager.execute.execute"),
 }

@@ -11,6 +11,7 @@ from cachetools.func import ttl_cache
 from hangwatch.agent.system import proc, syscalls
 
 _STACK_BYTES = 2048  # the frames of the C library's wait, and the first of its caller
+_WAIT_BYTES = 512  # less than Python's own frames take, from a function down to a lock's wait
 _WHOLE_STACK_BYTES = 1 << 18
 _SHARED = re.compile(r" rw.s \w+ (\S+) (\d+) ")  # device and inode
 _C_LIBRARY = ("libc.", "libc-", "libpthread", "ld-")
@@ -63,6 +64,11 @@ def _shared_by(pid: int, _size: str) -> frozenset[tuple[str, str]]:
 def libraries_of(pid: int, tid: int) -> set[str]:
     """Returns the names of the files that the top of its stack returns into, without pausing it."""
     return set(_libraries(pid, syscalls.current(pid, tid)))
+
+
+def nearest_libraries_of(pid: int, tid: int) -> set[str]:
+    """Returns the caller of the C library's wait, with few others. Some may be left over."""
+    return set(_libraries(pid, syscalls.current(pid, tid), _WAIT_BYTES))
 
 
 def caller_of(pid: int, call: syscalls.Syscall) -> str:

@@ -2,7 +2,7 @@
 
 from hangwatch.diagnosis import stacks
 from hangwatch.model.rank import WORKING_CORES
-from hangwatch.model.sample import Sample, ThreadSample
+from hangwatch.model.sample import ProcessSample, Sample, ThreadSample
 from hangwatch.model.stack import Dump, Thread
 from hangwatch.probe.frameworks import is_in, known
 
@@ -11,6 +11,7 @@ _SERVICES, _ON_DEMAND, _DISPLAYS = (
     for column in ("service_threads", "on_demand", "displays")
 )
 _SHARED = {*_SERVICES, *known("data")} - {*_DISPLAYS}  # whose threads a call may wait for
+_RUNTIME_WAITS = known("runtime_waits")
 _GIL_WAKES_PER_S = 20  # a thread that wants the GIL asks every 5 ms, if it gets a core
 
 
@@ -43,12 +44,37 @@ def _any_may_wake(
         process = now.processes.get(pid)
         if process is None or not process.is_whole or process.awaits_signal:
             return True
+        main = threads.get(now.main_tid if pid == now.pid else pid)
+        aside = _unasked(process, threads, main)
         for tid, thread in process.threads.items():
-            if _counts(thread, threads.get(tid), threads.get(pid)):
+            if tid not in aside and _counts(thread, threads.get(tid), main):
                 if not _is_parked(pid, tid, before, now, threads):
                     return True
                 queue += thread.wakers or ()
     return False
+
+
+def _unasked(process: ProcessSample, threads: dict[int, Thread], main: Thread | None) -> set[int]:
+    """Returns a runtime's native threads, unless some thread may be waiting for what they bring.
+
+    They tick and talk for ever, to keep their connections.
+    """
+    if main is None or not main.frames:
+        return set()
+    own = set()
+    for tid, thread in process.threads.items():
+        stack = threads.get(tid)
+        if thread.is_runtimes:
+            if stack and stack.frames:  # it runs a call for the job
+                return set()
+            own.add(tid)
+        elif thread.role == "calling":
+            return set()
+        elif _counts(thread, stack, main):
+            inside = stacks.library_frames(stack) if stack else ()
+            if thread.in_runtime or any(is_in(frame.file, _RUNTIME_WAITS) for frame in inside):
+                return set()
+    return own
 
 
 def _counts(thread: ThreadSample, stack: Thread | None, main: Thread | None) -> bool:

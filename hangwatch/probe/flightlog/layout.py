@@ -56,6 +56,7 @@ KNOWN = 32  # it has begun to import a framework that the probe follows
 THREADED = 64  # it has no Python, and any of its threads may call MPI
 PARTIAL = 128  # some of its MPI calls are known to go unseen, so no count proves anything
 TRAINER_COUNTS = 256  # the job has a count of steps of its own, which outlasts a process
+CALLED_BACK = 512  # a runtime's native threads have been given a function of the job's to call
 
 # Threads: Python's ident, the kernel's id, and a role.
 THREADS = HEADER_WORDS

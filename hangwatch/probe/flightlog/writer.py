@@ -85,7 +85,7 @@ class FlightLog:
         ]
 
     def attach(self, path: str) -> None:
-        """Goes on in a new file, with the same strings, sites and phases, and nothing else."""
+        """Goes on in a new file, with the same strings, sites, phases and callbacks."""
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             # A sparse file would turn a full disk into SIGBUS at some later write.
@@ -107,6 +107,7 @@ class FlightLog:
         self.path = path
         for at in (layout.AT_SITES_USED, AT_STRINGS_USED, AT_PHASE):
             self.words[at] = old[at]
+        self.words[layout.AT_FLAGS] = old[layout.AT_FLAGS] & layout.CALLED_BACK
         self.words[layout.AT_PID] = os.getpid()
         self.words[layout.AT_MAIN_THREAD] = get_ident()
         self.words[layout.AT_MOVED] = self.words[layout.AT_PHASE_SINCE] = monotonic_ns()

@@ -57,6 +57,7 @@ enum {
     THREADED = 64,
     PARTIAL = 128,
     TRAINER_COUNTS = 256,
+    CALLED_BACK = 512,
     THREADS = 56,
     THREAD_WORDS = 3,
     THREAD_COUNT = 256,

@@ -43,10 +43,7 @@ def descend(weights, batch):
 
 def next_batch(step):
     if (rank, step) == (1, 5) and trouble == "blocked":
-        import hangwatch
-
-        with hangwatch.section("loading", timeout=3):
-            queue.Queue().get()
+        queue.Queue().get()
     if (rank, step) == (0, 5) and trouble == "killed":
         os.kill(os.getpid(), signal.SIGKILL)
     if (rank, step) == (1, 5) and trouble == "killed":

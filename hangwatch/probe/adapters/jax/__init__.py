@@ -14,6 +14,7 @@ from ...flightlog.layout import COMM_TIMEOUT, NOTE_RENDEZVOUS
 from ...flightlog.sites import site_of
 from ...flightlog.writer import log
 from ...imports import attempt
+from ...process import callbacks
 from ...wrapping import argument, around, replace
 from . import dispatch, launches, waits
 
@@ -124,6 +125,8 @@ def _follow() -> None:
 
 def install(jax: Any) -> None:
     global _state
+    lowering = sys.modules.get("jax._src.interpreters.mlir")
+    callbacks.watch(getattr(lowering, "ModuleContext", None), ["add_host_callback"])
     membership.add_fact("jax", jax.__version__)
     membership.trains()
     distributed, native = sys.modules["jax._src.distributed"], sys.modules["jaxlib._jax"]

@@ -5,6 +5,7 @@ The actor's methods are left alone, since Ray pickles them for processes that ma
 
 from __future__ import annotations
 
+import os
 import sys
 from _thread import get_ident, get_native_id
 
@@ -14,7 +15,7 @@ from ...flightlog.comms import Comm
 from ...flightlog.sites import site_of
 from ...flightlog.writer import log
 from ...launchers import Seat
-from ...process import exits
+from ...process import exits, threads
 from ...process.guard import hide_frame, safely
 from ...wrapping import around, look_like, replace
 
@@ -63,6 +64,8 @@ def _end(error: BaseException | None) -> None:
 
 def _begin_training() -> None:
     log.words[layout.AT_MAIN_THREAD], log.words[layout.AT_MAIN_TID] = get_ident(), get_native_id()
+    # From now on the actor only answers Ray Train's controller, and runs nothing of the user's.
+    threads.register(0, os.getpid(), layout.SERVICE_THREAD)
     log.moved()
 
 
