@@ -21,6 +21,7 @@ from hangwatch.agent.facts.reader import FactReader
 from hangwatch.agent.flightlog.leftovers import remove_leftovers
 from hangwatch.agent.heartbeat_timer import LOOK_S, HeartbeatTimer
 from hangwatch.agent.leader_watch import LeaderWatch
+from hangwatch.agent.others import Others, OtherStacks
 from hangwatch.agent.profile.profiler import Profiler
 from hangwatch.agent.rank import QUIET_S, RankAgent
 from hangwatch.agent.records.gather import gather
@@ -49,7 +50,8 @@ _SUSPENDED_S = 5.0  # a look this late means that the agent itself was not runni
 _ORPHANED_S = 10.0  # with no coordinator and no rank left, there is nothing to wait for
 _UNREACHED_S = 30.0  # before saying so; on another node the coordinator may start later
 
-Collecting = Future[dict[RankAgent, Dump]] | Future[NcclRecords]
+Stacks = tuple[dict[RankAgent, Dump], OtherStacks]
+Collecting = Future[Stacks] | Future[NcclRecords]
 Answer = tuple[pb.Collect, Collecting]
 
 
@@ -84,6 +86,7 @@ class HostAgent:
         self._coordinators_run_id = "" if options.joined else options.run_id
         self._folder: Path | None = None
         self._discovery: Discovery | None = None
+        self._others: Others | None = None
         self._agents: list[RankAgent] = []
         self._twins: list[RankAgent] = []  # among those: second processes in one seat
         self._disowned: set[RankAgent] = set()
@@ -252,15 +255,23 @@ class HostAgent:
         elif which == "leave" and not self._options.joined:
             self.leave_within(0.0)
 
-    def _take_dumps(self, agents: list[RankAgent], request: pb.Collect) -> dict[RankAgent, Dump]:
+    def _take_dumps(self, agents: list[RankAgent], request: pb.Collect) -> Stacks:
         interrupt = request.stacks in (pb.Collect.FALLBACK, pb.Collect.NATIVE)
         native = set(request.ranks) if request.stacks == pb.Collect.NATIVE else set()
-        timeouts = self._options.timeouts
+        timeouts, others = self._options.timeouts, None
         due = time.monotonic() + (timeouts.hurried_stacks if request.hurried else timeouts.stacks)
-        dumps = collect(agents, timeouts, interrupt, native, request.hurried)
-        if native:  # which are only added to dumps that the coordinator has
-            return dumps
-        return self._facts.with_facts(dumps, due)
+        with ThreadPoolExecutor(1) as beside:
+            if request.with_others and self._others:
+                everyone = [agent for agent in self._agents if agent not in self._twins]
+                others = beside.submit(self._others.take, everyone, request.world, due)
+            dumps = collect(agents, timeouts, interrupt, native, request.hurried)
+            if not native:  # which are only added to dumps that the coordinator has
+                dumps = self._facts.with_facts(dumps, due)
+        if others and not others.exception():
+            return dumps, others.result()
+        if others:
+            log.error("taking the other processes' stacks failed", exc_info=others.exception())
+        return dumps, OtherStacks({}, [])
 
     def _keep_verdict(self, text: str) -> None:
         """Shows the verdict here too, since the coordinator's pod may be deleted with its log."""
@@ -286,8 +297,7 @@ class HostAgent:
         elif isinstance(found := work.result(), NcclRecords):
             heartbeat.records = codec.encode(found)
         else:
-            seated = (item for item in found.items() if item[0] in self._agents)
-            heartbeat.dumps = codec.encode_dumps({agent.seat.rank: dump for agent, dump in seated})
+            self._add_stacks(heartbeat, *found)
         heartbeat.answers = request.id
         if self._endings.clearing:
             heartbeat.clearing_news.extend(map(printable, self._endings.clearing.take_news()))
@@ -298,6 +308,16 @@ class HostAgent:
             self._send(heartbeat, None)
         else:
             self._send(heartbeat, states)
+
+    def _add_stacks(
+        self, heartbeat: pb.Heartbeat, dumps: dict[RankAgent, Dump], others: OtherStacks
+    ) -> None:
+        seated = (item for item in dumps.items() if item[0] in self._agents)
+        heartbeat.dumps = codec.encode_dumps({agent.seat.rank: dump for agent, dump in seated})
+        for world, theirs in others.dumps.items():
+            heartbeat.other_dumps[world] = codec.encode_dumps(theirs)
+        if others.processes:
+            heartbeat.other_processes = codec.encode(others.processes)
 
     def _envelope(self) -> pb.Heartbeat:
         options = self._options
@@ -317,6 +337,7 @@ class HostAgent:
         self._agents = [agent for agent in found + self._twins if agent not in self._disowned]
         roles = {agent.pid: agent.roles for agent in self._agents}
         states = [agent.state(roles, in_full) for agent in self._agents]
+        self._note_strangers(states)
         self._endings.follow(dict(zip(self._agents, states, strict=True)), time.monotonic())
         states = self._predecessors() + states
         living = [state.pid for state in states if state.life != "gone"]
@@ -331,6 +352,14 @@ class HostAgent:
             if state.quiet_for >= QUIET_S:  # last, since it covers what was added above
                 state.signature = signature_of(state)
         return states
+
+    def _note_strangers(self, states: list[RankState]) -> None:
+        """Keeps one job's ranks out of the dumps of another's that has started them."""
+        living = [state for state in states if state.life != "gone"]
+        worlds = {state.world for state in living}
+        strangers = {name: {s.pid for s in living if s.world != name} for name in worlds}
+        for agent, state in zip(self._agents, states, strict=True):
+            agent.stacks.strangers = strangers.get(state.world, ())
 
     def _predecessors(self) -> list[RankState]:
         """Returns the ends of the ranks of earlier attempts, oldest first."""
@@ -349,6 +378,8 @@ class HostAgent:
 
     def _start_samples(self) -> None:
         self._profiler.tick(self._agents)
+        if self._others:
+            self._others.look()
         self._samples = {agent: job for agent, job in self._samples.items() if not job.done()}
         for agent in self._agents:
             if agent.wants_sample and agent not in self._samples:
@@ -361,6 +392,7 @@ class HostAgent:
             file.write(str(os.getpid()))
         remove_leftovers(self._folder)
         self._discovery = Discovery(run_id, self._folder, self._host)
+        self._others = Others(run_id, self._host)
         self._endings = Endings(run_id, lambda *rank: self.on_rank(*rank))
 
     def _end_run(self) -> None:
@@ -368,6 +400,7 @@ class HostAgent:
             self._discovery.close()
             shutil.rmtree(self._folder, ignore_errors=True)
         self._run_id, self._discovery, self._folder, self._agents = "", None, None, []
+        self._others = None
         self._endings = Endings("", self.on_rank)
         self._leader.forget()
         self.is_cleared = self.is_clearing = False

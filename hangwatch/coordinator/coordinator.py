@@ -20,6 +20,7 @@ from hangwatch.coordinator.outputs.remote import Remote
 from hangwatch.coordinator.run_summary import RunSummary
 from hangwatch.coordinator.server.hosts import Hosts
 from hangwatch.coordinator.slowdowns import SlowdownWatcher
+from hangwatch.coordinator.tellers import Tellers
 from hangwatch.coordinator.throughput import Throughput
 from hangwatch.coordinator.watcher import Watcher
 from hangwatch.errors import UserError
@@ -59,6 +60,7 @@ class Coordinator:
         self.incident_log.share = lambda text: self.hosts.broadcast(pb.Command(verdict=text))
         self._downtime = DowntimeWatch(self.incident_log.earlier_run)
         self.watchers: dict[Job, Watcher] = {}
+        self._tellers = Tellers()
         self._slowdowns: dict[Job, SlowdownWatcher] = {}
         self._baseline = _baseline_speed(plan.policy.baseline)
         self._longest: Throughput | None = None  # the job that the summary's speed is about
@@ -131,7 +133,9 @@ class Coordinator:
                 state = State(
                     policy.kill_after, "ending" if self._ending else "moving", kill=policy.kill
                 )
-                self.watchers[job] = Watcher(collector, log, state, self._start, self._kill)
+                self.watchers[job] = Watcher(
+                    collector, log, state, self._start, self._kill, self._tellers
+                )
                 throughput = Throughput(job, self.hosts, self._baseline)
                 self._slowdowns[job] = SlowdownWatcher(throughput, collector, log)
 
@@ -139,6 +143,7 @@ class Coordinator:
         over = (j for j, w in self.watchers.items() if not j.is_alive and not w.busy.locked())
         for job in self.jobs.remove_unlisted(over):
             self._summary.forget(job)
+            self._tellers.release(job)
             watcher = self.watchers.pop(job)
             if self._matters(job):  # its end may have come after the last look
                 self._start(watcher.tell("exit"))
@@ -169,22 +174,33 @@ class Coordinator:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    def _has_company(self, *hung: Job) -> bool:
-        """Tells whether the command runs other jobs too, which may be well."""
-        others = (other for other in self.jobs.all if other not in hung and other.is_alive)
-        return any(map(self._matters, others))
+    def _has_company(self, *hung: Watcher) -> bool:
+        """Tells whether the command runs jobs apart from these and their chains, which may be well.
+
+        An idle server is none where the hang already runs through several programs.
+        """
+        hangs = (watcher.state.hang for watcher in hung)
+        links = (link for hang in hangs if hang for link in hang.verdict.chain)
+        own = [watcher.job for watcher in hung]
+        worlds = {link.world for link in links if link.world}
+        others = (job for job in self.jobs.all if job not in own and job.name not in worlds)
+        active = (job for job in others if not (len(worlds) > 1 and job.is_unneeded))
+        return any(job.is_alive and self._matters(job) for job in active)
 
     def _kill(self, watcher: Watcher) -> None:
         if self.unwatched:  # since this watcher began its look
             return
         if watcher.job.restarted:  # its name now means the launcher's next processes
             return
-        if self.plan.policy.kill == "ranks" or self._has_company(watcher.job):
+        if self.plan.policy.kill == "ranks" or self._has_company(watcher):
             watcher.collector.end_ranks(patience=0.0)
             return
         self._ending = True
         self._tell(control.KILL)
         watcher.collector.end_ranks(patience=GRACE_S)  # their launcher has the first turn
+        for other in self.watchers.values():  # whose ends are part of this hang
+            if other is not watcher:
+                self._start(other.tell("drop"))
 
     async def job_is_ending(self) -> None:
         self._meet_jobs()
@@ -200,9 +216,9 @@ class Coordinator:
         await self.incident_log.save_summary()  # which waits for the bundles
         self._tell(control.SAVED)
         for watcher in hung:
-            self._start(self._end_if_still_hung(watcher, [each.job for each in hung]))
+            self._start(self._end_if_still_hung(watcher, hung))
 
-    async def _end_if_still_hung(self, watcher: Watcher, hung: list[Job]) -> None:
+    async def _end_if_still_hung(self, watcher: Watcher, hung: list[Watcher]) -> None:
         """Ends a job that is in no state to act on the signal that it has just been sent."""
         job, hang = watcher.job, watcher.state.hang
         deadline = time.monotonic() + GRACE_S

@@ -48,13 +48,16 @@ class EvidenceCollector:
     async def _ask(
         self, request: pb.Collect, seconds: float, ranks: Collection[int] | None = None
     ) -> Round:
-        """Asks the hosts of these ranks, or all of the job's."""
+        """Asks the hosts of these ranks, or all of the job's, or all for the other programs."""
         if self.job.restarted:  # its name now means other processes
             return Round(self.job.name, set())
         hosts = self.host_names(ranks)
-        requests = (_of_world(request, name) for name in self._worlds())
+        first, *rest = (_of_world(request, name) for name in self._worlds())
+        for each in rest:
+            each.with_others = False
         own, *others = await asyncio.gather(
-            *(self.hosts.collect(r, hosts, seconds) for r in requests)
+            self.hosts.collect(first, None if first.with_others else hosts, seconds),
+            *(self.hosts.collect(each, hosts, seconds) for each in rest),
         )
         for other in others:
             own.dumps |= other.dumps
@@ -68,14 +71,30 @@ class EvidenceCollector:
         """Returns fresh evidence with stacks, taken without touching any rank."""
         first = {rank: (s.host, s.marker) for rank, s in self.job.members.items()}
         seconds = self.job.timeouts.hurried_stacks if hurried else self._patience
-        round_ = await self._ask(pb.Collect(stacks=pb.Collect.PYTHON, hurried=hurried), seconds)
+        request = pb.Collect(stacks=pb.Collect.PYTHON, hurried=hurried, with_others=True)
+        round_ = await self._ask(request, seconds)
         earlier = {
             rank: marker for rank, (host, marker) in first.items() if host in round_.answered
         }
         evidence = replace(self.evidence(), earlier=earlier, dumps=round_.dumps, hurried=hurried)
+        evidence.others = self._others(round_)
         if hurried:
             return self.with_early_stacks(evidence)
         return evidence
+
+    def _others(self, round_: Round) -> tuple[Evidence, ...]:
+        """Returns the command's other jobs, and then its processes that are no ranks."""
+        now = time.monotonic()
+        silent, found = self.hosts.silent(now), []
+        for job in self.hosts.jobs.all:
+            if job is not self.job and job.is_alive and not (job.restarted or job.is_stray):
+                found.append((job.name, job.evidence(now, silent, self._plan.policy)))
+        for state in round_.other_processes:
+            found.append((state.world, Evidence(1, {0: state}, timeouts=self.job.timeouts)))
+        for world, evidence in found:
+            dumps = round_.other_dumps.get(world, {})
+            evidence.dumps = {rank: dumps[rank] for rank in evidence.ranks if rank in dumps}
+        return tuple(evidence for _, evidence in found)
 
     async def ask_witnesses(self, first: Evidence) -> Evidence:
         """Returns evidence that is fresh, and has stacks, on the witnesses' hosts alone."""

@@ -56,6 +56,12 @@ class Job:
         return any(state.has_progressed for state in self.states.values())
 
     @property
+    def is_unneeded(self) -> bool:
+        """Whether all its ranks are servers or helpers that have nothing to do."""
+        activities = (self.states[rank].activity for rank in self.census.living)
+        return all(each is not None and each.needed_for == 0 for each in activities)
+
+    @property
     def is_calm(self) -> bool:
         """Whether all its ranks are moving, so that no rule can have anything to say."""
         return not (self.census.still or self.census.leaving or self.strays)

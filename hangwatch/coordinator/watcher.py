@@ -13,6 +13,7 @@ from hangwatch.coordinator.look_timer import LookTimer
 from hangwatch.coordinator.outputs.error_log import surviving
 from hangwatch.coordinator.outputs.incident_log import IncidentLog, OpenBundle
 from hangwatch.coordinator.records import collect_records
+from hangwatch.coordinator.tellers import Tellers
 from hangwatch.diagnosis.stacks import native_frame
 from hangwatch.lifecycle.machine import Action, Event, EventKind, State, step
 from hangwatch.model.evidence import Evidence
@@ -31,20 +32,25 @@ class Watcher:
         state: State,
         start: Callable[[Awaitable[None]], None],
         kill: Callable[["Watcher"], None],
+        tellers: Tellers,
     ) -> None:
         self.job: Job = collector.job
         self.collector, self.state = collector, state
         self._incident_log, self._start, self._kill = incident_log, start, kill
+        self._tellers = tellers
         self.busy = asyncio.Lock()
         self._timer = LookTimer(self.job.timeouts)
         self._bundle: OpenBundle | None = None
-        self._stalls: dict[str, Stall] = {}  # by place, the latest told last
+        self._stalls: dict[str, Stall] = {}  # by place
+        self._stall: Stall | None = None  # the latest that this job has told
 
     async def look(self, silent_hosts: Collection[str]) -> None:
         """Looks at what the heartbeats have brought. For a calm job, that reads no rank."""
         async with self.busy:
             job, now = self.job, time.monotonic()
             job.look(now)
+            if self._tellers.has_lost_teller(job) and not self.state.is_closed:
+                self.state = self.state.afresh()
             is_calm = job.is_calm and self.state.phase == "moving" and not silent_hosts
             beat = self.collector.hosts.interval
             if self._timer.is_due(job.census, silent_hosts, self.state, beat, now) or is_calm:
@@ -73,6 +79,8 @@ class Watcher:
         # Heartbeats go on arriving meanwhile. They replace a rank's state and never change one.
         self.state, actions = await asyncio.to_thread(step, self.state, event, time.monotonic())
         is_new = self.state.resolved < _REPORTS_BEFORE_LEARNING - 1
+        if not (self.state.hang or self.state.stall):
+            self._tellers.release(self.job)
         self.job.learner.paused = self.state.hang is not None and is_new
         answers = []
         for action in actions:
@@ -94,7 +102,12 @@ class Watcher:
                 return Event("fallback", fuller, action.verdict)
             case "recheck":
                 second = await collector.with_fallback_stacks(await collector.second_round())
-                return Event("recheck", replace(collector.evidence(), dumps=second.dumps))
+                return Event(
+                    "recheck",
+                    replace(collector.evidence(), dumps=second.dumps, others=second.others),
+                )
+            case "stall" | "report" if self._is_told_already(action.verdict):
+                self._bundle = self._stall = None
             case "stall" | "recur" | "unstall":
                 self._record_stall(action)
                 self._start(log.save_summary())
@@ -123,18 +136,19 @@ class Watcher:
                 collector.hosts.write_off(self.job)
         return None
 
+    def _is_told_already(self, verdict: Verdict | None) -> bool:
+        return verdict is not None and not self._tellers.claim(self.job, verdict)
+
     def _record_stall(self, action: Action) -> None:
         log = self._incident_log.stall_log
         if action.verdict:
             run = self._incident_log.describe_run()
-            self._stalls.pop(action.text, None)
-            self._stalls[action.text] = log.open(
-                action.verdict, action.evidence, run, action.seconds
-            )
-        elif action.kind == "recur":
+            self._stall = log.open(action.verdict, action.evidence, run, action.seconds)
+            self._stalls[action.text] = self._stall
+        elif action.kind == "unstall" and self._stall:
+            log.end(self._stall, action.seconds, action.text)
+        elif action.kind == "recur" and action.text in self._stalls:
             log.recur(self._stalls[action.text])
-        else:
-            log.end(next(reversed(self._stalls.values())), action.seconds, action.text)
 
     async def _add_records(self, bundle: OpenBundle) -> None:
         if not self.job.restarted:  # or its name now means other processes

@@ -21,12 +21,13 @@ from hangwatch.diagnosis.causes import (
 )
 from hangwatch.diagnosis.finding import Finding
 from hangwatch.diagnosis.graph.chain import Chain, chain_round, chain_to
+from hangwatch.diagnosis.system import follow
 from hangwatch.diagnosis.why import hardware
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.rank import Activity, RankState
 from hangwatch.model.stack import Blocker, Dump, Thread
 
-__all__ = ["busy_trail", "find", "find_hang", "find_stall", "suspect", "suspect_stall"]
+__all__ = ["busy_trail", "find", "find_hang", "find_stall", "is_served", "suspect", "suspect_stall"]
 
 
 def find(evidence: Evidence) -> Finding | None:
@@ -52,6 +53,13 @@ def suspect(evidence: Evidence) -> Finding | None:
     analysis = WaitAnalysis(structs.replace(evidence, earlier=markers))
     found = crash.judge(analysis) or _hang(analysis)
     return found and hardware.with_faults(found)
+
+
+def is_served(evidence: Evidence) -> bool:
+    """Tells whether a job that would hang by its own evidence waits for another program's work."""
+    markers = {rank: state.marker for rank, state in evidence.ranks.items()}
+    found = _seeming_hang(WaitAnalysis(structs.replace(evidence, earlier=markers)))
+    return found is not None and follow.is_being_served(found)
 
 
 def suspect_stall(evidence: Evidence) -> Finding | None:
@@ -83,12 +91,20 @@ def busy_trail(state: RankState, dump: Dump) -> list[Thread]:
 
 def _explained(finding: Finding) -> Finding:
     """Adds the chain, and the reasons."""
-    return why.with_reasons(replace(finding, chain=_chain(finding)))
+    finding = follow.without_askers(finding)
+    return follow.through_system(why.with_reasons(replace(finding, chain=_chain(finding))))
 
 
 def _hang(analysis: WaitAnalysis) -> Finding | None:
     if not analysis.has_stalled_rank:
         return None
+    found = _seeming_hang(analysis)
+    if found is None or follow.is_being_served(found):
+        return None
+    return found
+
+
+def _seeming_hang(analysis: WaitAnalysis) -> Finding | None:
     # A mismatch or a cycle may only follow from a rank's failure. One that finished may have done
     # so because of a mismatch.
     return (

@@ -9,12 +9,17 @@ from typing import Literal, NamedTuple
 from msgspec import field
 from msgspec.structs import replace
 
-from hangwatch.diagnosis import suspect, suspect_stall
+from hangwatch.diagnosis import is_served, suspect, suspect_stall
 from hangwatch.diagnosis.deaths import gave_up
 from hangwatch.diagnosis.view import JobView
 from hangwatch.lifecycle.stall import OpenStall
 from hangwatch.lifecycle.standstill import Standstill
-from hangwatch.lifecycle.witnesses import Outline, choose_witnesses, have_stood_still
+from hangwatch.lifecycle.witnesses import (
+    Outline,
+    choose_witnesses,
+    have_stood_still,
+    lead_elsewhere,
+)
 from hangwatch.model.base import Value
 from hangwatch.model.cadence import SLOWEST_BEAT_S, STEADY_LOOK_S
 from hangwatch.model.evidence import Evidence
@@ -97,6 +102,10 @@ class State(Value, frozen=True):
         if self.hang is None or self.phase == "ending" or self.is_spared:
             return False
         return self.hang.clear_since is None
+
+    def afresh(self) -> "State":
+        """Returns the state of the same job before it was found to stall or hang."""
+        return State(self.kill_after, kill=self.kill, resolved=self.resolved)
 
     def deadlines(self, timeouts: Timeouts) -> list[float]:
         """Returns the times from which the same evidence may lead to something new."""
@@ -205,7 +214,7 @@ def _look(state: State, evidence: Evidence, now: float) -> Step:
 def _witnesses_answer(state: State, evidence: Evidence, now: float) -> Step:
     """Gives the verdict that was expected. Anything else needs a round of all hosts."""
     verdict = None
-    if have_stood_still(evidence):
+    if have_stood_still(evidence) and not lead_elsewhere(evidence):
         verdict = diagnose(evidence)
         if verdict is None and state.stall is None:
             verdict = diagnose_stall(evidence)
@@ -299,6 +308,7 @@ def _earlier(state: State, evidence: Evidence, now: float) -> Step | None:
     if state.before_deaths is None:
         return None
     before = replace(state.before_deaths, dumps=evidence.dumps, hurried=True)
+    before.others = evidence.others
     verdict = diagnose_hang(before)
     return _report_hang(state, before, verdict, now) if verdict else None
 
@@ -367,6 +377,8 @@ def _kill(state: State, event: Event, now: float) -> Step:
             return state, []
         state = replace(state, not_before=now + evidence.timeouts.recheck)
         return state, [Action("recheck", evidence)]
+    if is_served(evidence):
+        return state, []
     how = aftermath.killing(state.kill)
     state, actions = _close((state, []), evidence, now, how)
     return state, [*actions, Action("kill", evidence)]

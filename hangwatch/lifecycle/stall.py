@@ -30,7 +30,7 @@ class OpenStall(Value, frozen=True):
 
     def as_it_stands(self, latest: Evidence) -> tuple[Evidence, Verdict] | None:
         """Judges the latest heartbeats with the stall's stacks. None: it is another by now."""
-        evidence = replace(latest, dumps=self.evidence.dumps)
+        evidence = replace(latest, dumps=self.evidence.dumps, others=self.evidence.others)
         verdict = diagnose_stall(evidence)
         if verdict is None:  # the signal has reached the ranks too, and they have stirred
             return self.evidence, self.verdict
@@ -55,7 +55,12 @@ def _blamed(verdict: Verdict) -> set[int]:
 
 def _place(verdict: Verdict, still: list[RankState]) -> str:
     """Names the culprit's function and the lines that wait. Its rank and line may vary."""
-    frame = verdict.culprits[0].frame if verdict.culprits else None
+    frame = None
+    if verdict.culprits:
+        frame = verdict.culprits[0].frame
+    elif verdict.chain and verdict.chain[-1].world:
+        # A server at work is on another line at each look, but it is asked from the same one.
+        frame = verdict.chain[0 if verdict.cause == "rank-working" else -1].frame
     calls = (call for state in still for call in state.pending if call.mode != "async")
     lines = sorted({call.site.place for call in calls if call.site})
     return " ".join([f"{frame.file}:{frame.function}" if frame else verdict.cause, *lines])

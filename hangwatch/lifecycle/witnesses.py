@@ -54,6 +54,11 @@ def have_stood_still(evidence: Evidence) -> bool:
     return all(ranks[rank].marker == marker for rank, marker in earlier.items())
 
 
+def lead_elsewhere(evidence: Evidence) -> bool:
+    """Tells whether a witness waits for another program, which may be on any host."""
+    return any(thread.requests for dump in evidence.dumps.values() for thread in dump.threads)
+
+
 def _is_all_in_sight(evidence: Evidence) -> bool:
     return len(evidence.ranks) == evidence.size and not (evidence.silent or evidence.vanished)
 

@@ -29,6 +29,22 @@ DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 class Heartbeat(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing_extensions.final
+    class OtherDumpsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.bytes = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     JOB_ID_FIELD_NUMBER: builtins.int
     RUN_ID_FIELD_NUMBER: builtins.int
     HOST_FIELD_NUMBER: builtins.int
@@ -39,6 +55,8 @@ class Heartbeat(google.protobuf.message.Message):
     CLEARING_FIELD_NUMBER: builtins.int
     CLEARING_NEWS_FIELD_NUMBER: builtins.int
     DUMPS_FIELD_NUMBER: builtins.int
+    OTHER_DUMPS_FIELD_NUMBER: builtins.int
+    OTHER_PROCESSES_FIELD_NUMBER: builtins.int
     RECORDS_FIELD_NUMBER: builtins.int
     CHANGES_FIELD_NUMBER: builtins.int
     IS_PULSE_FIELD_NUMBER: builtins.int
@@ -66,6 +84,13 @@ class Heartbeat(google.protobuf.message.Message):
         """what it has ended or left, for the user; with an answer"""
     dumps: builtins.bytes
     """PackedDumps of the world that was asked about; only with an answer"""
+    @property
+    def other_dumps(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
+        """The rest of the command on this host; only with an answer that asked for it.
+        PackedDumps, by world
+        """
+    other_processes: builtins.bytes
+    """a list of RankState, of the processes that are no ranks"""
     records: builtins.bytes
     """NcclRecords of that world; only with an answer that asked for them"""
     changes: builtins.bytes
@@ -93,6 +118,8 @@ class Heartbeat(google.protobuf.message.Message):
         clearing: builtins.bool = ...,
         clearing_news: collections.abc.Iterable[builtins.str] | None = ...,
         dumps: builtins.bytes = ...,
+        other_dumps: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
+        other_processes: builtins.bytes = ...,
         records: builtins.bytes = ...,
         changes: builtins.bytes = ...,
         is_pulse: builtins.bool = ...,
@@ -100,7 +127,7 @@ class Heartbeat(google.protobuf.message.Message):
         full_limit: builtins.int = ...,
         leads: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["answers", b"answers", "changes", b"changes", "cleared", b"cleared", "clearing", b"clearing", "clearing_news", b"clearing_news", "dumps", b"dumps", "full_limit", b"full_limit", "guest", b"guest", "host", b"host", "host_details", b"host_details", "is_pulse", b"is_pulse", "job_id", b"job_id", "leads", b"leads", "other_probe", b"other_probe", "records", b"records", "run_id", b"run_id"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["answers", b"answers", "changes", b"changes", "cleared", b"cleared", "clearing", b"clearing", "clearing_news", b"clearing_news", "dumps", b"dumps", "full_limit", b"full_limit", "guest", b"guest", "host", b"host", "host_details", b"host_details", "is_pulse", b"is_pulse", "job_id", b"job_id", "leads", b"leads", "other_dumps", b"other_dumps", "other_probe", b"other_probe", "other_processes", b"other_processes", "records", b"records", "run_id", b"run_id"]) -> None: ...
 
 global___Heartbeat = Heartbeat
 
@@ -222,6 +249,7 @@ class Collect(google.protobuf.message.Message):
     RAS_HOST_FIELD_NUMBER: builtins.int
     ONLY_NEWS_FIELD_NUMBER: builtins.int
     HURRIED_FIELD_NUMBER: builtins.int
+    WITH_OTHERS_FIELD_NUMBER: builtins.int
     id: builtins.int
     world: builtins.str
     stacks: global___Collect.Stacks.ValueType
@@ -235,6 +263,8 @@ class Collect(google.protobuf.message.Message):
     """A host whose ranks have not moved since its last heartbeat leaves them out of its answer."""
     hurried: builtins.bool
     """a signal is about to end the job, so the answer is awaited only briefly"""
+    with_others: builtins.bool
+    """also the stacks of other worlds, and of processes that are no ranks"""
     def __init__(
         self,
         *,
@@ -246,8 +276,9 @@ class Collect(google.protobuf.message.Message):
         ras_host: builtins.str = ...,
         only_news: builtins.bool = ...,
         hurried: builtins.bool = ...,
+        with_others: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["hurried", b"hurried", "id", b"id", "only_news", b"only_news", "ranks", b"ranks", "ras_host", b"ras_host", "record_bytes", b"record_bytes", "stacks", b"stacks", "world", b"world"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["hurried", b"hurried", "id", b"id", "only_news", b"only_news", "ranks", b"ranks", "ras_host", b"ras_host", "record_bytes", b"record_bytes", "stacks", b"stacks", "with_others", b"with_others", "world", b"world"]) -> None: ...
 
 global___Collect = Collect
 

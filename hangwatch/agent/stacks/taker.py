@@ -2,17 +2,20 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from itertools import islice
 
 from msgspec.structs import replace
 
 from hangwatch import signalling
+from hangwatch.agent.roles import role_of
 from hangwatch.agent.stacks import children, debuggers, depth, pyspy
 from hangwatch.agent.stacks.readers import with_waits
 from hangwatch.agent.stacks.sources import Sources
 from hangwatch.agent.stacks.tools import NoStack
 from hangwatch.agent.system import proc
 from hangwatch.agent.system.blockers import blocker_of
+from hangwatch.agent.system.members import own_descendants
 from hangwatch.agent.system.refusal import other_tracer
 from hangwatch.deadline import Deadline
 from hangwatch.model.stack import Dump, Frame, StackSource, Thread
@@ -29,6 +32,7 @@ class StackTaker:
         self._pid, self._sources, self._main_tid = pid, sources, main_tid
         self._tracing = threading.Lock()  # a process can have one tracer at a time
         self._search = Deadline(_SEARCH_S)
+        self.strangers: Collection[int] = ()  # descendants that are in dumps of their own
         self.last: Dump | None = None
         self.last_at = self.disturbed_at = 0.0
 
@@ -41,7 +45,9 @@ class StackTaker:
 
         Without a `fallback` for when ptrace is refused, this does not touch the rank.
         """
-        parents = dict(list(proc.descendants(self._pid).items())[:_MOST_DESCENDANTS])
+        parents = dict(
+            islice(own_descendants(self._pid, self.strangers).items(), _MOST_DESCENDANTS)
+        )
         source: StackSource = "none"
         threads: list[Thread] = []
         gaps: list[str] = []
@@ -69,6 +75,7 @@ class StackTaker:
             threads += map(self._completed, found)
         dump = Dump(source, tuple(threads), parents, tuple(gaps))
         dump.children = tuple(filter(None, map(children.child, parents)))
+        dump.roles = {pid: self._sources.secrets.redact(role_of(pid)) for pid in parents}
         if source != "none":
             self.last, self.last_at = dump, time.monotonic()
         return dump

@@ -67,6 +67,8 @@ class Round:
     dumps: dict[int, Dump] = field(default_factory=dict)
     markers: dict[int, int] = field(default_factory=dict)  # of those ranks, when they were dumped
     records: list[NcclRecords] = field(default_factory=list)
+    other_dumps: dict[str, dict[int, Dump]] = field(default_factory=dict)  # by world
+    other_processes: list[RankState] = field(default_factory=list)  # that are no ranks
 
 
 class Hosts:
@@ -76,7 +78,7 @@ class Hosts:
         self.links: dict[str, Link] = {}
         self.interval = _QUICKEST_BEAT_S
         self._all_agents: list[Agent] = []
-        self._jobs = jobs
+        self.jobs = jobs
         self._leader = "", 0  # the coordinator's own host, and its full_limit
         self._is_leader_ending = False
         self._rounds: dict[int, Round] = {}
@@ -122,7 +124,7 @@ class Hosts:
         if agent.commands is commands:
             agent.commands, agent.closed_at = None, time.monotonic()
             agent.hung_up = not self._silence_at(agent.closed_at)(agent)
-            self._jobs.disconnect(agent)
+            self.jobs.disconnect(agent)
             for round_ in self._rounds.values():
                 self._excuse(round_, agent)
 
@@ -143,23 +145,31 @@ class Hosts:
         round_ = self._rounds.get(heartbeat.answers)
         dumps = codec.decode_dumps(heartbeat.dumps) if round_ and heartbeat.dumps else {}
         records = [codec.decode_records(heartbeat.records)] if round_ and heartbeat.records else []
+        sent = heartbeat.other_dumps.items() if round_ else ()
+        other_dumps = {world: codec.decode_dumps(data) for world, data in sent}
+        processes = []
+        if round_ and heartbeat.other_processes:
+            processes = _checked(codec.decode_states(heartbeat.other_processes), name)
         if heartbeat.host_details:
             link.details = codec.decode_host(heartbeat.host_details)
         agent.heard = time.monotonic()
         if not heartbeat.is_pulse:
             agent.commands, agent.states = commands, states
             agent.leeway = STEADY_LOOK_S if states and states[0].is_steady else 0.0
-            self._jobs.update(agent, states)
+            self.jobs.update(agent, states)
         agent.cleared, agent.clearing = heartbeat.cleared, heartbeat.clearing
         for line in heartbeat.clearing_news:
             say(f"on {name}, {line}")
         if round_ is not None:
             for state in states:
                 is_asked = state.world == round_.job and state.rank in dumps
-                if is_asked and not self._jobs.is_twin(agent, state):
+                if is_asked and not self.jobs.is_twin(agent, state):
                     round_.dumps[state.rank] = dumps[state.rank]
                     round_.markers[state.rank] = state.marker
             round_.records += records
+            round_.other_processes += processes
+            for world, theirs in other_dumps.items():
+                round_.other_dumps.setdefault(world, {}).update(theirs)
             self._excuse(round_, agent)
             if round_.awaited.isdisjoint(link.agents.values()):
                 round_.answered.add(name)
@@ -216,7 +226,7 @@ class Hosts:
 
     def write_off(self, job: Job) -> None:
         """Counts the job's ranks as gone, so that nothing waits for their hosts any longer."""
-        self._jobs.write_off(job)
+        self.jobs.write_off(job)
         is_silent = self._silence_at(time.monotonic())
         for agent in self._agents():
             if is_silent(agent):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Hashable
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.diagnosis.graph import solve
 from hangwatch.diagnosis.graph.edges import (
     Certainty,
@@ -17,6 +18,7 @@ from hangwatch.diagnosis.graph.edges import (
 from hangwatch.diagnosis.graph.wait_graph import WaitGraph
 from hangwatch.diagnosis.stacks import is_making
 from hangwatch.diagnosis.view import JobView
+from hangwatch.model.stack import Request
 from hangwatch.model.verdict import Closing
 
 _LONGEST = 8  # past this, ranks that follow each other on one line are one step, as in a pipeline
@@ -26,6 +28,8 @@ class Step(NamedTuple):
     node: Node
     ranks: Collection[int]  # that stand there alike; for any other node, the one whose it is
     is_guess: bool = False  # that the step before waits for this one
+    program: WaitAnalysis | None = None  # whose node it is, if not the job's own
+    request: Request | None = None  # whose answer it waits for
 
 
 class Chain(NamedTuple):

@@ -4,7 +4,7 @@ from enum import IntEnum
 from typing import Literal, NamedTuple
 
 from hangwatch.model.base import Value
-from hangwatch.model.stack import Blocker, Process
+from hangwatch.model.stack import Blocker, Process, Request
 
 OUTSIDE = -1  # as a rank, it stands for all processes of other MPI worlds
 
@@ -33,6 +33,12 @@ class ProcessNode(Part, frozen=True):
 
 class LockNode(Part, frozen=True):
     blocker: Blocker
+
+
+class RequestNode(Part, frozen=True):
+    """What a thread has asked of another process. Within one job's graph, the waiting ends here."""
+
+    request: Request
 
 
 class EndedNode(Part, frozen=True):

@@ -1,13 +1,14 @@
 """The words for each link in a chain of waits."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
 from hangwatch.diagnosis import stacks
 from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.diagnosis.finding import Finding
-from hangwatch.diagnosis.graph.chain import Step
+from hangwatch.diagnosis.graph.chain import Chain, Step
 from hangwatch.diagnosis.graph.edges import (
     OUTSIDE,
     EndedNode,
@@ -15,6 +16,7 @@ from hangwatch.diagnosis.graph.edges import (
     LinkNode,
     LockNode,
     ProcessNode,
+    RequestNode,
     ThreadNode,
     rank_of,
 )
@@ -22,7 +24,14 @@ from hangwatch.diagnosis.graph.source import blocker_of, thread_of
 from hangwatch.diagnosis.stdlib_waits import stdlib_wait
 from hangwatch.model.operation import POLLING
 from hangwatch.model.ranges import format_ranges, name_ranks
-from hangwatch.model.stack import Blocker, Frame, Process, Thread, innermost_user_frame
+from hangwatch.model.stack import (
+    Blocker,
+    Frame,
+    Obstacle,
+    Process,
+    Request,
+    innermost_user_frame,
+)
 from hangwatch.model.verdict import ChainLink
 from hangwatch.report.wording import phrases
 from hangwatch.report.wording.stuck import child_of, failure_of
@@ -40,10 +49,60 @@ _AWAITED = {
 }
 
 
+_WAITS_ON = {"socket": "for an answer from", "group": "in"}
+
+
 def links_of(finding: Finding) -> tuple[ChainLink, ...]:
-    return tuple(
-        replace(_link(finding, step), is_guess=step.is_guess) for step in finding.chain.steps
-    )
+    steps, links = finding.chain.steps, []
+    is_shared = any(step.program for step in steps)
+    for step in steps:
+        own = _as_seen_by(finding, step.program)
+        link = replace(_link(own, step), is_guess=step.is_guess)
+        if request := step.request:
+            doing = f"waiting {_WAITS_ON.get(request.kind, 'for')} {request.name}"
+            link = replace(link, doing=doing, waits=request.name)
+        state = own.analysis.ranks.get(rank_of(step.node))
+        if state and finding.analysis.evidence.others:
+            link.world = state.world
+        if state and is_shared:
+            link = _among_programs(own.analysis, step, link)
+        links.append(link)
+    return tuple(links)
+
+
+def _as_seen_by(finding: Finding, program: WaitAnalysis | None) -> Finding:
+    """Returns the finding with only the steps in one of its programs."""
+    steps = tuple(step for step in finding.chain.steps if step.program is program)
+    if program is None:
+        return dataclasses.replace(finding, chain=Chain(steps))
+    return dataclasses.replace(finding, analysis=program, culprits={}, chain=Chain(steps))
+
+
+def party_of(analysis: WaitAnalysis, ranks: Collection[int], pid: int | None = None) -> str:
+    """Names ranks, or a process of one, so that no other program's are taken for them."""
+    state = analysis.ranks[min(ranks)]
+    role = _role(analysis, state.rank, pid or state.pid)
+    if analysis.evidence.size == 1 or pid not in (None, state.pid):
+        return f"{role or 'a process'} (pid {pid or state.pid})"
+    return name_ranks(ranks) + (role and f" of {role}")
+
+
+def _among_programs(analysis: WaitAnalysis, step: Step, link: ChainLink) -> ChainLink:
+    """Says of which program a link is. `ranks` are the job's own, or those of a link of ranks."""
+    node, state = step.node, analysis.ranks[rank_of(step.node)]
+    is_lone = analysis.evidence.size == 1
+    if link.kind == "ranks":
+        link.name = party_of(analysis, step.ranks)
+        if is_lone and step.program:
+            link.kind = "process"
+    elif isinstance(node, ThreadNode) and (thread := thread_of(analysis, node)):
+        link.name = party_of(analysis, [node.rank], thread.pid)
+        if not thread.is_main:
+            own_name = phrases.thread(thread, replace(state, pid=thread.pid))
+            link.name = f"{own_name} of {link.name}"
+    if step.program and link.kind != "ranks":
+        link.ranks = ""
+    return link
 
 
 def _link(finding: Finding, step: Step) -> ChainLink:
@@ -63,6 +122,9 @@ def _link(finding: Finding, step: Step) -> ChainLink:
             return replace(link, kind="lock", name=f"the lock on {on.target or 'a file'}")
         case ProcessNode(process=process):
             return _of_process(analysis, process, link)
+        case RequestNode(request=Request(obstacle=Obstacle() as obstacle)):
+            doing = "dead" if obstacle.kind == "dead" else "not placed on any node"
+            return ChainLink("process", obstacle.subject, doing, role=obstacle.subject)
         case GpuNode():
             name = f"{phrases.gpus(state)} of rank {rank}"
             return replace(link, kind="gpu", name=name, doing="has not begun that operation")
@@ -127,6 +189,8 @@ def _with_stack(analysis: WaitAnalysis, node: ThreadNode, link: ChainLink) -> Ch
         link = replace(link, frame=_place(stacks.own_frames(thread)) or stacks.native_frame(thread))
         if stopped_by := stacks.stopped_by(thread, analysis.dumps[node.rank]):
             return replace(link, doing=f"stopped by {stopped_by}")
+        if thread.awaits_request:
+            return replace(link, doing="idle", waits="its next request")
         wait = analysis.waits.get(node.rank)
         if wait and node.index and stacks.is_making(thread, wait.call):
             call = phrases.awaited_call(analysis, node.rank)
@@ -168,13 +232,7 @@ def _place(frames: Sequence[Frame]) -> Frame | None:
 
 
 def _role(analysis: WaitAnalysis, rank: int, pid: int) -> str:
-    """Returns the name of the script, or else of the program, that a process runs."""
-    dump = analysis.dumps.get(rank)
-    threads: list[Thread] = [t for t in (dump.threads if dump else ()) if t.pid == pid]
-    frames = [frame for thread in threads[:1] for frame in reversed(thread.frames)]
-    if threads and not frames:
-        return threads[0].name
-    sites = [call.site for call in analysis.ranks[rank].pending if call.site]
-    scripts = (f for f in (*frames, *sites) if f.is_users and not f.file.startswith("<"))
-    script = next(scripts, next((f for f in frames if f.function == "<module>"), None))
-    return script.file.rpartition("/")[2] if script else ""
+    state, dump = analysis.ranks[rank], analysis.dumps.get(rank)
+    if pid == state.pid or dump is None:
+        return state.role
+    return dump.roles.get(pid, "")

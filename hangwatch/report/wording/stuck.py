@@ -184,6 +184,23 @@ def _advice(analysis: WaitAnalysis, state: RankState) -> str:
     return _BY_BLOCKER.get(on.kind, "a hang's bundle has its native stack.")
 
 
+def advice_on_thread(analysis: WaitAnalysis, rank: int, thread: Thread | None) -> str:
+    """Gives the advice for a thread that another program waits for."""
+    state = analysis.ranks[rank]
+    if thread is None:
+        return "`hangwatch report` has every process's stack."
+    if stopped_by := state.stopped_by or stacks.stopped_by(thread, analysis.dumps[rank]):
+        return _how_to_resume(stopped_by, thread.pid, state.host)
+    on = thread.blocker or Blocker("unknown")
+    if on.kind == "file-lock":
+        return _advice_on_lock(analysis, state, on)
+    if wait := stdlib_wait(thread):
+        return _BY_AWAITED[wait.awaits]
+    if on.kind == "sleep":
+        return "nothing, if this pause is normal. If not, see what it is retrying or waiting for."
+    return _BY_BLOCKER.get(on.kind, "`hangwatch report` has every process's stack.")
+
+
 def _advice_on_lock(analysis: WaitAnalysis, state: RankState, on: Blocker) -> str:
     if on.holder is None:
         return "find who has that lock: it may be a process on another host."

@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable, Iterator
 
 from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.diagnosis.finding import Finding
+from hangwatch.diagnosis.system.follow import Unanswered
 from hangwatch.diagnosis.why.first_lines import lone_lines
 from hangwatch.diagnosis.why.hardware import GpuFaults
 from hangwatch.durations import format_duration
@@ -20,6 +21,7 @@ from hangwatch.report.wording import (  # noqa: F401 - each registers its words
     hangs,
     partings,
     phrases,
+    requests,
     startup,
     stuck,
 )
@@ -44,7 +46,7 @@ def worded(finding: Finding) -> Verdict:
         kind=finding.kind,
         cause=finding.cause,
         confidence=finding.confidence,
-        summary=told.summary,
+        summary=_in_its_program(finding, told.summary),
         next=told.advice,
         culprits=tuple(_culprit(finding, rank, told) for rank in sorted(finding.culprits)),
         bystanders=bystanders(analysis, finding.culprits),
@@ -56,6 +58,17 @@ def worded(finding: Finding) -> Verdict:
         cycle=finding.chain.closing,
         first_lines=tuple(map(first_line_of, lines)),
     )
+
+
+def _in_its_program(finding: Finding, summary: str) -> str:
+    """Says whose ranks are meant, where the chain runs through other programs too."""
+    if isinstance(finding.fault, Unanswered) or not any(s.program for s in finding.chain.steps):
+        return summary
+    ranks = finding.analysis.ranks
+    roles = {ranks[rank].role for rank in finding.culprits or ranks if rank in ranks}
+    if len(roles) != 1 or not all(roles):
+        return summary
+    return f"in {roles.pop()}, {summary}"
 
 
 def _usual_step(analysis: WaitAnalysis) -> int | None:

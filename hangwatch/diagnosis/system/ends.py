@@ -1,0 +1,67 @@
+"""Judges the places in other programs at which a job's waiting ends."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from hangwatch.diagnosis import stacks
+from hangwatch.diagnosis.analysis import WaitAnalysis
+from hangwatch.diagnosis.graph.edges import EndedNode, RequestNode, ThreadNode
+from hangwatch.diagnosis.system.graph import Spot, SystemGraph, spot, spots
+from hangwatch.model.rank import RankState
+
+Condition = Literal["hopeless", "blocked", "paused", "working", "idle", "unseen"]
+# Of several ends, the one that best explains why there is no answer.
+GRAVEST_FIRST: tuple[Condition, ...] = (
+    "hopeless", "blocked", "working", "paused", "idle", "unseen",
+)  # fmt: skip
+
+
+def condition_of(system: SystemGraph, at: Spot) -> Condition:
+    view, node = system.programs[at.program], at.node
+    if isinstance(node, RequestNode):
+        return "hopeless" if node.request.obstacle else "unseen"
+    state, thread = view.ranks.get(at.rank), system.thread_at(at)
+    if state is None or at.rank in view.evidence.silent:
+        return "unseen"
+    if isinstance(node, EndedNode) or state.life != "running":
+        return "hopeless"
+    if thread is None:
+        return "blocked"
+    if (thread.task and thread.task.error) or stacks.stopped_by(thread, view.dumps[at.rank]):
+        return "hopeless"
+    if thread.awaits_request:
+        return "idle"
+    now = state.activity
+    if now is None or (stacks.is_running(thread) and not view.is_idle(state)):
+        return "working"
+    # One look at a thread that keeps reading, or that hands its work to others, finds it waiting.
+    is_endless = thread.blocker is not None and thread.blocker.is_endless
+    if now.is_working and not (thread.task or (is_endless and not thread.is_main)):
+        return "working"
+    is_timed = thread.blocker is not None and thread.blocker.timed
+    if is_timed or (thread.task and thread.task.awaits.endswith("sleep")):
+        return "paused"
+    return "blocked"
+
+
+def awaited_processes(system: SystemGraph, ranks: Iterable[int]) -> list[tuple[WaitAnalysis, int]]:
+    """Returns the program and rank of each other process that these ranks' requests depend on."""
+    own = set(ranks)
+    edges = system.reach(spot(0, ThreadNode(rank)) for rank in own)
+    reached = spots(edges)
+    requests = [(at, at.node.request) for at in reached if isinstance(at.node, RequestNode)]
+    if not requests:
+        return []
+    awaited = {(at.program, at.rank) for at in reached}
+    # A framework hands a request to any of its workers, and this one may be between two of them.
+    if any(r.kind != "socket" and not (r.obstacle or edges[at]) for at, r in requests):
+        awaited = {(n, rank) for n, view in enumerate(system.programs) for rank in view.ranks}
+    others = ((system.programs[n], rank) for n, rank in awaited if n or rank not in own)
+    return [(view, rank) for view, rank in others if rank in view.living]
+
+
+def has_worked(state: RankState, seconds: float) -> bool:
+    """Tells whether it has in the last `seconds`."""
+    if state.life != "running":
+        return False
+    return state.activity is None or min(state.quiet_for, state.activity.idle_for) < seconds

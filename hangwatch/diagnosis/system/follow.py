@@ -1,0 +1,105 @@
+"""Moves a finding from the ranks that wait for an answer to whoever owes it."""
+
+from dataclasses import replace
+
+from hangwatch.diagnosis import stacks
+from hangwatch.diagnosis.causes import stuck
+from hangwatch.diagnosis.finding import Blame, Fault, Finding
+from hangwatch.diagnosis.graph.edges import RequestNode
+from hangwatch.diagnosis.system import ways
+from hangwatch.diagnosis.system.ends import Condition, awaited_processes, condition_of, has_worked
+from hangwatch.diagnosis.system.graph import SystemGraph, spot
+from hangwatch.model.stack import Request
+from hangwatch.model.verdict import Cause
+
+
+class Unanswered(Fault):
+    """The waiting ends at the chain's last step, in a process that these ranks have asked."""
+
+    ranks: list[int]
+    request: Request  # their own
+    condition: Condition
+    is_circle: bool = False
+
+
+def is_being_served(finding: Finding) -> bool:
+    """Tells whether ranks that seem to hang are only waiting for work, or for a debugger."""
+    analysis = finding.analysis
+    if not (analysis.dumps and _is_held_up(finding)):
+        return False
+    system, patience = SystemGraph(analysis), analysis.patience
+    awaited = awaited_processes(system, finding.culprits)
+    if not awaited or any(rank in view.debugged for view, rank in awaited):
+        return bool(awaited)
+    states = [analysis.ranks[rank] for rank in finding.culprits]
+    _, longest = analysis.quiet_times(finding.culprits)
+    is_limited = any(map(patience.is_limited, states))
+    if is_limited or longest >= patience.seconds(analysis.timeouts.working):
+        return False
+    if len(_askers(system, finding)) < len(states) and any(map(analysis.is_surely_idle, states)):
+        return False  # one of them is stuck whatever the answers are
+    lately = patience.of_job(analysis.timeouts.unsure)
+    return any(has_worked(view.ranks[rank], lately) for view, rank in awaited)
+
+
+def without_askers(finding: Finding) -> Finding:
+    """Leaves the blame with the ranks that are stuck in their own right, if there are any."""
+    if not _is_held_up(finding):
+        return finding
+    analysis = finding.analysis
+    askers = _askers(SystemGraph(analysis), finding)
+    rest = [analysis.ranks[rank] for rank in finding.culprits if rank not in askers]
+    if not (askers and rest):
+        return finding
+    return replace(stuck.explain(analysis, rest), kind=finding.kind, confidence=finding.confidence)
+
+
+def through_system(finding: Finding) -> Finding:
+    """Returns the finding with its whole chain, and about that chain's end."""
+    chain, has_request = finding.chain, _has_request(finding)
+    if finding.kind == "crash" or not (has_request or finding.analysis.evidence.others):
+        return replace(finding, chain=ways.tidied(chain)) if has_request else finding
+    system = SystemGraph(finding.analysis)
+    if _is_held_up(finding) and (way := ways.way_on(system, chain)):
+        chain = ways.with_way_on(system, chain, way)
+        finding = _about_the_end(system, finding, way)
+    return replace(finding, chain=ways.tidied(ways.with_way_in(system, chain)))
+
+
+def _is_held_up(finding: Finding) -> bool:
+    fault = finding.fault
+    return isinstance(fault, stuck.Stuck) and finding.cause == fault.cause != "rank-stopped"
+
+
+def _has_request(finding: Finding) -> bool:
+    return any(isinstance(step.node, RequestNode) for step in finding.chain.steps)
+
+
+def _askers(system: SystemGraph, finding: Finding) -> set[int]:
+    """Returns the culprits that wait for a request which something in sight accounts for."""
+    found = set()
+    for rank in finding.culprits:
+        last = finding.analysis.graph.trail(rank).nodes[-1]
+        if not isinstance(last, RequestNode):
+            continue
+        if last.request.obstacle or system.edges_of(spot(0, last)):
+            found.add(rank)
+    return found
+
+
+def _about_the_end(system: SystemGraph, finding: Finding, way: ways.Way) -> Finding:
+    first, end = way.spots[1].node, way.spots[-1]
+    if not isinstance(first, RequestNode):
+        return finding  # a lock or a pipe, of which the verdict names the holder as it is
+    condition = condition_of(system, end)
+    fault = Unanswered(sorted(finding.culprits), first.request, condition, bool(way.returns_to))
+    cause: Cause = "rank-blocked"
+    if way.returns_to:
+        cause = "wait-cycle"
+    elif condition == "working":
+        cause = "rank-working" if finding.kind == "stall" else "rank-spinning"
+    culprits = {}
+    thread = system.thread_at(end)
+    if end.program == 0 and finding.analysis.evidence.size > 1 and thread and not way.returns_to:
+        culprits[end.rank] = Blame(frame=stacks.frame_of([thread]))
+    return replace(finding, fault=fault, cause=cause, culprits=culprits, reasons=())
