@@ -5,6 +5,7 @@ from typing import NamedTuple
 from hangwatch.model.run import Incident, Run, Summary
 from hangwatch.model.stack import Frame
 from hangwatch.model.verdict import Verdict
+from hangwatch.report.programs import far_end
 from hangwatch.terminal import printable
 
 _MOST_HOSTS = 8  # a fault of more at once is no host's
@@ -77,9 +78,10 @@ def rows_of(summary: Summary) -> Rows:
 
 
 def _line_of(verdict: Verdict) -> Frame | None:
-    """Returns the first culprit's line, or else the last of a chain through several programs."""
+    """Returns the first culprit's line, or else the last that the chain runs through."""
     lines = [culprit.frame for culprit in verdict.culprits]
-    lines += [link.frame for link in reversed(verdict.chain) if link.world]
+    if far_end(verdict) or (verdict.cycle and not lines):
+        lines = [link.frame for link in reversed(verdict.chain)]
     return next(filter(None, lines), None)
 
 

@@ -23,7 +23,7 @@ class Group(NamedTuple):
     frame: Frame | None = None
     where: str = ""  # host and pid
     awaited: str = ""  # the ranks that they wait for, by name
-    role: str = ""  # in place of ranks, where the waiting ends in another program
+    role: str = ""  # shown in place of the ranks, for a lone process or another program
 
     @property
     def name(self) -> str:
@@ -32,9 +32,14 @@ class Group(NamedTuple):
 
 def groups_of(bundle: Bundle) -> list[Group]:
     """Returns the groups of ranks, those to blame first. In a snapshot, all are bystanders."""
-    if verdict := bundle.incident.verdict:
-        return [*culprit_groups(verdict), *_bystander_groups(verdict.bystanders)]
-    return list(_bystander_groups(bystanders(WaitAnalysis(bundle.evidence), ())))
+    verdict = bundle.incident.verdict
+    if verdict is None:
+        return list(_bystander_groups(bystanders(WaitAnalysis(bundle.evidence), ())))
+    waiting = list(_bystander_groups(verdict.bystanders))
+    lone = bundle.evidence.ranks.get(0)
+    if lone and lone.is_lone and far_end(verdict):
+        waiting = [group._replace(role=lone.role) for group in waiting]
+    return [*culprit_groups(verdict), *waiting]
 
 
 def culprit_groups(verdict: Verdict) -> Iterator[Group]:

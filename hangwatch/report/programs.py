@@ -11,6 +11,8 @@ from hangwatch.model.verdict import ChainLink, Verdict
 from hangwatch.report.wording import phrases
 
 _UNNAMED = "unnamed"
+# Other verdicts with no culprit, such as on the network, say that no link is to blame.
+_OF_ONE_PLACE = ("rank-blocked", "rank-spinning", "rank-working")
 _MOST_ROLES = 3
 _MOST_PIDS = 3
 _MOST_LINKS = 16  # that decide the order
@@ -55,11 +57,11 @@ class Program(NamedTuple):
 
     def name(self, members: Collection[int]) -> str:
         """Returns `ranks 0-3`, or for lone processes `pid 4411` or `12 processes`."""
-        if self.is_job:
+        states = self.evidence.ranks
+        if self.is_job or not states.keys() >= set(members):
             return name_ranks(members)
         if len(members) > _MOST_PIDS:
             return f"{len(members):,} processes"
-        states = self.evidence.ranks
         pids = ", ".join(str(states[member].pid) for member in sorted(members))
         return f"pid {pids}" if len(members) == 1 else f"pids {pids}"
 
@@ -85,7 +87,10 @@ def programs_of(worlds: Iterable[Evidence]) -> list[Program]:
 def programs_in(evidence: Evidence, verdict: Verdict | None) -> list[Program]:
     """Returns an incident's own job and all the others. The end of the chain comes first."""
     rest = programs_of(evidence.others)
-    jobs = [as_job(evidence), *(each._replace(copy=0) for each in rest if each.is_job)]
+    own = as_job(evidence)
+    if rest and any(state.is_lone for state in evidence.ranks.values()):
+        own = own._replace(is_job=False)
+    jobs = [own, *(each._replace(copy=0) for each in rest if each.is_job)]
     programs = [*_numbered(jobs), *(each for each in rest if not each.is_job)]
     chain = verdict.chain[-_MOST_LINKS:] if verdict and rest else ()
 
@@ -96,11 +101,10 @@ def programs_in(evidence: Evidence, verdict: Verdict | None) -> list[Program]:
 
 
 def far_end(verdict: Verdict | None) -> ChainLink | None:
-    """Returns the link at which the waiting ends, if that is in another program than the job."""
+    """Returns the link at which the waiting ends, if the job's ranks only wait for an answer."""
     if verdict is None or verdict.culprits or verdict.cycle or not verdict.chain:
         return None
-    last = verdict.chain[-1]
-    return last if last.world else None
+    return verdict.chain[-1] if verdict.cause in _OF_ONE_PLACE else None
 
 
 def as_job(world: Evidence) -> Program:
@@ -122,7 +126,7 @@ def _add(pool: Evidence, world: Evidence) -> None:
 
 
 def _numbered(jobs: list[Program]) -> Iterable[Program]:
-    totals = Counter(job.role for job in jobs)
+    totals = Counter(job.role for job in jobs if job.is_job)
     seen: Counter[str] = Counter()
     for job in jobs:
         seen[job.role] += 1

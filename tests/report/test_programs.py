@@ -9,14 +9,24 @@ from hangwatch.bundle.write import write_bundle
 from hangwatch.history.rows import rows_of
 from hangwatch.model.run import Summary
 from hangwatch.model.stack import Thread
-from hangwatch.model.verdict import Closing
+from hangwatch.model.verdict import Bystanders, Closing
 from hangwatch.report.formats import FORMATS
 from hangwatch.report.groups import groups_of
 from hangwatch.report.message import message_of
 from hangwatch.report.stacks import stack_lines
 from hangwatch.report.text import verdict_text
 from tests.golden.wording import assert_golden
-from tests.report.samples import SAMPLE, SCORE, blocked, bundle, findings, process, system, task
+from tests.report.samples import (
+    ASK,
+    SAMPLE,
+    SCORE,
+    blocked,
+    bundle,
+    findings,
+    process,
+    system,
+    task,
+)
 from tests.report.test_odd_evidence import with_markup
 
 ROLES = ["reward.py", "rollout.py", "train.py", "VLLM::Worker", "idle Ray worker"]
@@ -35,6 +45,20 @@ def test_a_guessed_end_says_so_and_a_cycle_has_none():
     guessed.incident.verdict.chain[2].is_guess = True
     assert "guess" in groups_of(guessed)[0].doing
     assert not any(group.blamed for group in groups_of(system(cycle=Closing(1))))
+
+
+def test_a_chain_that_ends_in_the_jobs_own_collective_blames_nobody():
+    found = system(cause="transport", chain=system().incident.verdict.chain[:1])
+    assert not any(group.blamed for group in groups_of(found))
+
+
+def test_a_lone_process_that_asks_is_no_rank_either(show):
+    found = system(bystanders=(Bystanders("0", "asks", ASK),))
+    asker = process("driver.py", 77, Thread(0, "MainThread", (ASK,)), world="solo:")
+    found.evidence = replace(asker, others=found.evidence.others[-2:])
+    assert [group.name for group in groups_of(found)] == ["reward.py", "driver.py"]
+    assert "rank" not in "".join(stack_lines(found))
+    assert "rank" not in "".join(show(findings(found)).texts(".chip"))
 
 
 def test_stacks_go_by_role_from_the_end_of_the_chain():

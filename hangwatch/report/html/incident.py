@@ -66,7 +66,9 @@ def incident_view(bundle: Bundle) -> IncidentView:
 
 
 def _chip(group: Group, colours: Colours) -> Chip:
-    return Chip(group.role, "blamed") if group.role else colours.chip(group.ranks)
+    if group.blamed and group.role:
+        return Chip(group.name, "blamed")
+    return colours.chip(group.ranks)._replace(text=group.name)
 
 
 def _setups(bundle: Bundle, colours: Colours) -> list[Setup]:

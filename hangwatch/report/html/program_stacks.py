@@ -1,6 +1,7 @@
 """The stacks of each program of a command, with the chain marked in them."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -36,7 +37,9 @@ def program_stacks(bundle: Bundle, colours: Colours) -> tuple[list[ProgramStacks
         marks = _marks(program, passed, end)
         if is_own:
             culprits = {rank: culprit.frame for rank, culprit in colours.culprits.items()}
-            marks = Marks(colours.chip, marks.blamed | culprits, marks.passed)
+            marks = Marks(
+                partial(_own_chip, program, colours), marks.blamed | culprits, marks.passed
+            )
         if stacks := stack_trees(program.evidence, marks):
             chip = _chip(program.title, bool(marks.blamed), bool(passed))
             found.append(ProgramStacks(chip, program.whereabouts, is_own or bool(passed), stacks))
@@ -53,6 +56,10 @@ def _marks(program: Program, passed: list[ChainLink], end: ChainLink | None) -> 
         return _chip(program.name(members), blamed.keys() >= {*members}, waiting >= {*members})
 
     return Marks(chip, blamed, set(filter(None, map(_line, passed))))
+
+
+def _own_chip(program: Program, colours: Colours, ranks: Collection[int]) -> Chip:
+    return colours.chip(ranks)._replace(text=program.name(ranks))
 
 
 def _chip(text: str, is_blamed: bool, waits: bool) -> Chip:
