@@ -6,10 +6,13 @@ CPU time and I/O are followed, so that a later verdict knows how long it has don
 
 import threading
 import time
-from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
+from math import inf
 from typing import NamedTuple
+
+from cachetools import TTLCache
 
 from hangwatch.agent.rank import RankAgent
 from hangwatch.agent.roles import role_of
@@ -24,6 +27,7 @@ from hangwatch.model.stack import Dump
 
 _MOST_PROCESSES = 512
 _MOST_AT_ONCE = 8
+_SHARED_S = 2.0
 _SHORTEST_WINDOW_S = 0.5
 _WIND_UP_S = 0.4  # between the end of the search in a process and the answer that has to carry it
 
@@ -53,10 +57,11 @@ class _Process:
         self._counts: _Counts | None = None
         self._rates = 0.0, 0.0, 0.0
         self._requests: object = None
+        self.is_measured = False
 
     def look(self, shortest_window: float) -> None:
         before, now = self._counts, time.monotonic()
-        if before and now - before.at < shortest_window:
+        if before and now - before.at <= shortest_window:
             return
         moved = [proc.bytes_moved(f"/proc/{pid}") for pid in self.tree]
         cpu = sum(map(proc.cpu_seconds, self.tree))
@@ -65,7 +70,7 @@ class _Process:
             return
         grown = (new - old for new, old in zip(self._counts[1:], before[1:], strict=True))
         cores, read, written = (max(0.0, amount) / (now - before.at) for amount in grown)
-        self._rates = cores, read, written
+        self._rates, self.is_measured = (cores, read, written), True
         if cores >= WORKING_CORES or read + written >= WORKING_BYTES_PER_S:
             self._last_work = now
 
@@ -98,7 +103,9 @@ class Others:
     def __init__(self, run_id: str, host: str) -> None:
         self._run_id, self._host = run_id, host
         self._processes: dict[int, _Process] = {}
-        self._finding = threading.Lock()  # several jobs may ask at once
+        self._pool = ThreadPoolExecutor(_MOST_AT_ONCE)
+        self._recent: TTLCache[int, Future[Dump]] = TTLCache(inf, _SHARED_S)
+        self._starting = threading.Lock()
 
     def look(self) -> None:
         for process in list(self._processes.values()):
@@ -107,22 +114,19 @@ class Others:
     def take(self, agents: Sequence[RankAgent], world: str, due: float) -> OtherStacks:
         """Returns what is not of `world`. Stacks that are not there by `due` are left out."""
         living = [agent for agent in agents if agent.death.died_at is None]
-        with self._finding:
+        began, deadline = time.monotonic(), due - _WIND_UP_S
+        with self._starting:
             processes = self._find({agent.pid for agent in living})
-        deadline = due - _WIND_UP_S
-        tasks = {
-            (agent.seat.world, agent.seat.rank): partial(agent.dump, deadline, False)
-            for agent in living
-            if agent.seat.world != world
-        }
-        tasks |= {(each.world, 0): partial(each.dump, deadline) for each in processes}
+            futures = {
+                (each.world, 0): self._start(each.pid, partial(each.dump, deadline))
+                for each in processes
+            }
+            for agent in living:
+                if (seat := agent.seat).world != world:
+                    work = partial(agent.dump, deadline, interrupt=False)
+                    futures[seat.world, seat.rank] = self._start(agent.pid, work)
+        done, _ = wait(futures.values(), due - time.monotonic())
         found = OtherStacks({}, [])
-        if not tasks:
-            return found
-        began, pool = time.monotonic(), ThreadPoolExecutor(_MOST_AT_ONCE)
-        futures = {seat: pool.submit(task) for seat, task in tasks.items()}
-        done, _ = wait(futures.values(), due - began)
-        pool.shutdown(wait=False, cancel_futures=True)
         for (name, rank), future in futures.items():
             if future in done:
                 found.dumps.setdefault(name, {})[rank] = future.result()
@@ -132,10 +136,18 @@ class Others:
                 del found.dumps[process.world]  # such as a shell
                 self._processes.pop(process.pid, None)
                 continue
-            time.sleep(max(0.0, min(began + _SHORTEST_WINDOW_S, due) - time.monotonic()))
-            process.look(_SHORTEST_WINDOW_S)
+            if not process.is_measured:
+                time.sleep(max(0.0, min(began + _SHORTEST_WINDOW_S, due) - time.monotonic()))
+                process.look(0.0)
             found.processes.append(process.state())
         return found
+
+    def _start(self, pid: int, work: Callable[[], Dump]) -> Future[Dump]:
+        """Jobs that wait for one fault ask at nearly the same moment, and share the answer."""
+        future = self._recent.get(pid)
+        if future is None:
+            future = self._recent[pid] = self._pool.submit(work)
+        return future
 
     def _find(self, ranks: set[int]) -> list[_Process]:
         """Returns those that are in no rank's dump, or in one another's."""

@@ -78,11 +78,16 @@ def _read(path: Path, archive: zipfile.ZipFile) -> Bundle:
         )
     manifest = member(format.MANIFEST, format.Manifest)
     evidence = member(format.EVIDENCE, Evidence)
+    for each in (evidence, *evidence.others):
+        _check_ranks(path, each)
+    evidence.dumps = member(format.STACKS, PackedDumps).unpack()
+    return Bundle(manifest.run, manifest.incident, evidence, manifest.hosts)
+
+
+def _check_ranks(path: Path, evidence: Evidence) -> None:
     if not 0 <= evidence.size <= MAX_RANKS:
         raise UserError(f"{path} claims {evidence.size:,} ranks; the most is {MAX_RANKS:,}")
     if any(not 0 <= rank == state.rank < MAX_RANKS for rank, state in evidence.ranks.items()):
         raise ValueError("a rank is stored under a wrong number")
     if not evidence.silent.keys() <= evidence.ranks.keys():
         raise ValueError("a rank that was never heard from is said to have fallen silent")
-    evidence.dumps = member(format.STACKS, PackedDumps).unpack()
-    return Bundle(manifest.run, manifest.incident, evidence, manifest.hosts)

@@ -5,6 +5,7 @@ import asyncio
 from hangwatch.bundle.folder import RunFolder
 from hangwatch.coordinator.coordinator import Coordinator
 from hangwatch.model.plan import Plan, Policy
+from hangwatch.rpc import codec
 from hangwatch.rpc import watch_pb2 as pb
 from hangwatch.rpc.changes import Encoder
 from tests.diagnosis.ranks import call, idle, rank
@@ -21,11 +22,12 @@ def blocked(seconds=30.0):
 class Rig:
     def __init__(self, folder, verdict_file="", **policy):
         self.told, self._streams, self._encoders = [], {}, {}
+        self.dumps = {}  # that the hosts answer with, by world and rank
         plan = Plan(RUN, Policy(**policy), "", "", str(folder), str(folder), None, "", verdict_file)
         self.coordinator = Coordinator(plan, RunFolder(folder), self.told.append)
         self.hosts = self.coordinator.hosts
 
-    def beat(self, *states, answers=0):
+    def beat(self, *states, request=None):
         for host in dict.fromkeys(state.host for state in states):
             own = [state for state in states if state.host == host]
             hello = pb.Heartbeat(host=host, guest="joined")
@@ -33,8 +35,18 @@ class Rig:
             commands = known[0] if known else self.hosts.connect(hello)
             self._streams[host] = commands, own
             encoder = self._encoders.setdefault(commands, Encoder())
-            beat = pb.Heartbeat(changes=encoder.encode(own), answers=answers)
+            beat = pb.Heartbeat(changes=encoder.encode(own))
+            if request:
+                self._answer(beat, request)
             self.hosts.receive(hello, beat, commands)
+
+    def _answer(self, beat, request):
+        beat.answers = request.id
+        for world, dumps in self.dumps.items():
+            if world == request.world:
+                beat.dumps = codec.encode_dumps(dumps)
+            elif request.with_others:
+                beat.other_dumps[world] = codec.encode_dumps(dumps)
 
     def lose(self, host, seconds):
         """Its stream stays open, as when a machine loses power."""
@@ -46,8 +58,8 @@ class Rig:
             while not condition():
                 self.coordinator.tick()
                 for commands, states in list(self._streams.values()):
-                    asked = commands.waiting.pop(0).collect.id if commands.waiting else 0
-                    self.beat(*states, answers=asked)
+                    asked = commands.waiting.pop(0).collect if commands.waiting else None
+                    self.beat(*states, request=asked)
                 await asyncio.sleep(0.005)
 
         await asyncio.wait_for(serve(), PATIENCE_S)
