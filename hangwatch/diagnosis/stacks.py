@@ -96,6 +96,14 @@ def awaits_worker(thread: Thread) -> bool:
     )
 
 
+def is_held_up_by(task: Thread, thread: Thread) -> bool:
+    """Tells whether a task cannot run since that thread, which runs its loop, is elsewhere."""
+    own = thread.pid, thread.tid
+    if task.task is None or (task.pid, task.task.loop_tid) != own:
+        return False
+    return any((each.pid, each.tid) == own for each in task.completers or ())
+
+
 def awaits_result(thread: Thread) -> bool:
     """Tells whether it waits for a thread or task to end."""
     return any(frame.function in _AWAITS_WORKER for frame in library_frames(thread))

@@ -7,7 +7,7 @@ from hangwatch.model.stack import Thread
 
 Awaited = Literal[
     "producer", "consumer", "task-done", "task", "child", "pipe", "release", "thread", "logging",
-    "notify", "set", "parties",
+    "notify", "set", "parties", "result", "sleep", "stream",
 ]  # fmt: skip
 
 
@@ -53,10 +53,28 @@ _WAITS_BY_CALLEE = {
     "wait": StdlibWait("Event.wait", "set"),
     "_wait": StdlibWait("Barrier.wait", "parties"),
 }
+# By `Task.awaits`.
+_AWAITS: dict[str, Awaited] = {
+    "Queue.get": "producer",
+    "Queue.put": "consumer",
+    "Queue.join": "task-done",
+    "Event.wait": "set",
+    "Barrier.wait": "parties",
+    "future": "result",
+    "sleep": "sleep",
+    **dict.fromkeys(("Condition.wait", "Condition.wait_for"), "notify"),
+    **dict.fromkeys(("Lock.acquire", "Semaphore.acquire", "BoundedSemaphore.acquire"), "release"),
+    **dict.fromkeys(("task", "gather", "wait", "wait_for", "shield", "as_completed"), "task"),
+    **dict.fromkeys(("TaskGroup", "wrap_future"), "task"),
+    **dict.fromkeys(("Process.wait", "Process.communicate"), "child"),
+}
 
 
 def stdlib_wait(thread: Thread) -> StdlibWait | None:
     """Returns the outermost of the standard library's waits below the user's line."""
+    if thread.task:
+        name = thread.task.awaits
+        return StdlibWait(name, _AWAITS.get(name, "stream")) if name else None
     if thread.blocker and not thread.blocker.needs_another:
         return None
     frames = stacks.library_frames(thread)

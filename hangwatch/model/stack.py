@@ -124,6 +124,7 @@ class Completer(Value, frozen=True):
     pid: int
     tid: int
     exact: bool = False  # it runs the very task, or is the very thread, that is waited for
+    is_guess: bool = False
 
 
 class Obstacle(Value, frozen=True):
@@ -152,7 +153,7 @@ class Task(Value, frozen=True):
 
     loop_tid: int = 0  # the thread that runs its event loop
     awaits: str = ""  # such as "gather" or "Queue.get"
-    error: str = ""  # the exception of which it died, and that nobody has asked for
+    error: str = ""  # the exception of which it died; its frames are then the traceback's
 
 
 class Thread(Record):

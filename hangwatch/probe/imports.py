@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 ADAPTERS = {
     "threading": "process.threads",
     "concurrent.futures._base": "process.futures",
+    "asyncio.base_events": "process.lost_tasks",
+    "uvloop": "process.lost_tasks",
     "coverage.sqldata": "process.coverage",
 }
 for _framework in FRAMEWORKS.values():

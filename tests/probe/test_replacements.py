@@ -9,7 +9,7 @@ from tests.harness import PATIENCE_S, PYTHONS, ROOT, python_in
 from tests.trainers import cases
 
 CALLABLES = ROOT / "tests/probe/programs/callables.py"
-STANDARD = "threading concurrent.futures multiprocessing.pool multiprocessing.queues"
+STANDARD = "asyncio threading concurrent.futures multiprocessing.pool multiprocessing.queues"
 # What to import, and one thing that the probe is known to replace then.
 ENVIRONMENTS = {
     "python3.8": (

@@ -7,15 +7,29 @@ from hangwatch.agent.stacks.awaits import ASYNCIO
 from hangwatch.agent.stacks.variables import Interpreter, LiveThread, own_frames
 from hangwatch.agent.system import mappings, syscalls
 from hangwatch.agent.system.futures import Futures
+from hangwatch.agent.system.objects import Objects
 from hangwatch.model.stack import Blocker, Frame, Thread
 
 
 class Loop(NamedTuple):
+    address: int
     tid: int = 0  # none if it is not running
-    is_held_up: bool = False  # by a callback that does not return
+    is_held_up: bool = False  # by a task or callback that does not return
     # The functions that its thread was in at two looks. A loop that has work is often caught at
     # it, but seldom twice at the same.
     stays_in: frozenset[tuple[str, str]] = frozenset()
+    running: int = 0  # the task that its thread is in
+
+    def has_in_hand(self, objects: Objects, future: int) -> bool:
+        """Tells whether it runs that task, or is held up before it can make one for that future."""
+        if future == self.running or not self.is_held_up:
+            return future == self.running
+        queues = [objects.attribute(self.address, "_ready"), *objects.fields(self.address)]
+        handles = (
+            h for queue in queues if objects.is_a(queue, "deque") for h in objects.items(queue)
+        )
+        callbacks = (field for handle in handles for field in objects.fields(handle))
+        return any(future == objects.closure(callback).get("future") for callback in callbacks)
 
 
 def may_run_one(thread: Thread) -> bool:
@@ -34,14 +48,14 @@ def loop_at(address: int, own: Interpreter, threads: Sequence[Thread]) -> Loop:
     live = next((each for each in own.threads if each.ident and each.ident in idents), None)
     seen = next((each for each in threads if live and each.tid == live.tid), None)
     if live is None or seen is None:
-        return Loop()
+        return Loop(address)
     frames = [call.frame for call in live.calls]
     stays_in = frozenset({f.routine for f in frames} & {f.routine for f in seen.frames})
     if is_uvloop:
         is_held_up = bool(frames) and frames[0].routine in stays_in and _waits_elsewhere(seen)
     else:
         is_held_up = _callback_in(frames) in stays_in
-    return Loop(seen.tid, is_held_up, stays_in)
+    return Loop(address, seen.tid, is_held_up, stays_in)
 
 
 def _callback_in(frames: Sequence[Frame]) -> tuple[str, str] | None:

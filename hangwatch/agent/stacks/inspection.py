@@ -5,6 +5,7 @@ from functools import cache
 
 from msgspec.structs import replace
 
+from hangwatch.agent.stacks.event_loops import Loop
 from hangwatch.agent.stacks.sources import Sources
 from hangwatch.agent.stacks.tools import NoStack
 from hangwatch.agent.stacks.variables import Interpreter, LiveThread
@@ -20,6 +21,7 @@ class Inspection:
         self.threads = {(each.pid, each.tid): replace(each) for each in dump.threads if each.tid}
         self.pids = list(dict.fromkeys(thread.pid for thread in dump.threads))
         self.tasks: dict[int, list[LiveThread]] = {}  # by pid; each is among `threads` too
+        self.loops: dict[int, list[Loop]] = {}  # by pid, if it has any
         self.serves: dict[int, list[str]] = {}  # by pid
         self._live_tasks: dict[tuple[int, int], LiveThread] = {}
         self._is_readable = dump.source == "py-spy"

@@ -17,6 +17,7 @@ class Outlook(NamedTuple):
     held: list[ast.expr]  # what it is inside a `with` of, or has acquired and will release
     current: list[ast.Call]  # the calls on the line itself
     ahead: list[ast.AST]  # all that it may still run
+    condition: list[ast.AST]  # that of the innermost `while` around the line
 
 
 _PARSING = threading.Lock()  # neither `ast.parse` nor the filter of warnings is safe in threads
@@ -63,11 +64,16 @@ def outlook_at(module: ast.Module, line: int) -> Outlook:
     nodes = _innermost_body(module, line)
     around = [node for node in nodes if _spans(node, line)]
     first = min([line, *(node.lineno for node in around if isinstance(node, _LOOPS))])
-    found = Outlook([], [], [], [node for node in nodes if getattr(node, "lineno", 0) >= first])
+    # What it awaits now is further in on its stack, or else is a task in its own right.
+    awaited = (part for node in around if isinstance(node, ast.Await) for part in ast.walk(node))
+    begun = {part for part in awaited if isinstance(part, ast.Call)}
+    ahead = [node for node in nodes if getattr(node, "lineno", 0) >= first and node not in begun]
+    tests = [node.test for node in around if isinstance(node, ast.While)]
+    found = Outlook([], [], [], ahead, [part for test in tests[-1:] for part in ast.walk(test)])
     for node in around:
         if isinstance(node, ast.Call):
             found.current.append(node)
-        elif isinstance(node, ast.With):
+        elif isinstance(node, ast.With | ast.AsyncWith):
             contexts = [item.context_expr for item in node.items]
             if line >= node.body[0].lineno > node.lineno:
                 found.held.extend(contexts)

@@ -123,6 +123,10 @@ def own_frames(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
     return frames
 
 
+def _dotted(node: ast.Attribute) -> str:
+    return f"{getattr(node.value, 'id', '')}.{node.attr}"
+
+
 class Scope(NamedTuple):
     objects: Objects
     names: Mapping[str, int]
@@ -132,6 +136,8 @@ class Scope(NamedTuple):
         found = []
         if isinstance(node, ast.Name):
             found = [self.names.get(node.id, 0)]
+        elif isinstance(node, ast.Attribute) and (dotted := _dotted(node)) in self.names:
+            found = [self.names[dotted]]  # of a task that is gone, whose `self` may be gone too
         elif isinstance(node, ast.Attribute):
             found = [self.objects.attribute(obj, node.attr) for obj in self.meanings(node.value)]
         elif isinstance(node, ast.Subscript):

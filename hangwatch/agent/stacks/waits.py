@@ -5,14 +5,15 @@ import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from hangwatch.agent.stacks.awaits import in_asyncio
 from hangwatch.agent.stacks.outlook import Outlook
-from hangwatch.agent.stacks.variables import Call, Interpreter, LiveThread, own_frames
+from hangwatch.agent.stacks.variables import Call, Interpreter, LiveThread, Scope, own_frames
 from hangwatch.model.stack import Frame, Thread
 from hangwatch.probe.frameworks import is_in, known
 
 Kind = Literal[
     "futures", "executor", "pool", "thread", "threads", "process",
-    "signal", "lock", "item", "room", "tasks",
+    "signal", "lock", "item", "room", "tasks", "change",
 ]  # fmt: skip
 
 _LIBRARY = re.compile(
@@ -38,6 +39,11 @@ _KINDS: dict[str, dict[str, Kind]] = {
 # A lock and a SimpleQueue are written in C, so only the source shows a wait for one.
 _IN_C = re.compile(r"^with\b|\.(acquire|get)\(")
 _LOCKS = ("lock", "RLock", "SemLock")
+_IN_ASYNCIO: dict[str, dict[str, Kind]] = {
+    "queues.py": _QUEUE,
+    "locks.py": {"acquire": "lock", "wait": "signal"},
+}
+_CONSTANT = ("int", "float", "str", "NoneType", "module", "type", "function")
 _LOADERS = known("loaders")
 
 
@@ -81,6 +87,32 @@ def wait_in_library(interpreter: Interpreter, thread: LiveThread) -> ObjectWait 
     return ObjectWait(kind, [call.variables.get("self", 0)], call)
 
 
+def wait_of_task(task: LiveThread) -> ObjectWait | None:
+    """Returns its wait for a queue, lock, event or bare future."""
+    inside = in_asyncio(task.calls)
+    # A condition that has been notified waits for its lock.
+    acquiring = [call for call in inside if call.frame.function == "acquire"]
+    for call in acquiring or reversed(inside):
+        kinds = _IN_ASYNCIO.get(call.frame.file.rpartition("/")[2], {})
+        if kind := kinds.get(call.frame.function):
+            return ObjectWait(kind, [call.variables.get("self", 0)], call)
+    # asyncio's other functions make futures that only the loop completes.
+    only_passes_on = all(
+        call.frame.function in ("wait", "_wait", "wait_for") for call in inside[:1]
+    )
+    if task.awaited and task.calls and only_passes_on:
+        return ObjectWait("futures", list(task.awaited), task.calls[0])
+    return None
+
+
+def wait_by_polling(scope: Scope, call: Call, outlook: Outlook) -> ObjectWait | None:
+    """Returns the wait of a frame that sleeps for as long as some objects stay as they are."""
+    names = (node for node in outlook.condition if isinstance(node, ast.Name | ast.Attribute))
+    found = [obj for name in names for obj in scope.meanings(name)]
+    found = [obj for obj in found if not scope.objects.is_a(obj, *_CONSTANT)]
+    return ObjectWait("change", found, call) if found else None
+
+
 def wait_in_c(interpreter: Interpreter, thread: LiveThread, outlook: Outlook) -> ObjectWait | None:
     """`outlook` is that of its innermost frame."""
     objects, call = interpreter.objects, thread.calls[0]
@@ -108,6 +140,6 @@ def innermost(interpreter: Interpreter, obj: int) -> int:
 
     Two processes have copies of such an object, and only that lock's memory in common.
     """
-    for name in ("_rlock", "_cond", "_lock", "_semlock"):
+    for name in ("_event", "_rlock", "_cond", "_lock", "_semlock"):
         obj = interpreter.objects.attribute(obj, name) or obj
     return obj

@@ -38,6 +38,7 @@ class Objects:
         self._names: dict[int, tuple[str, ...]] = {}
         self._free_names: dict[int, list[str]] = {}
         self._key = cache(self.text)  # instances have the same few
+        self._attribute = cache(self._read_attribute)
 
     def close(self) -> None:
         os.close(self._memory)
@@ -226,8 +227,8 @@ class Objects:
             obj = obj and self._attribute(obj, name)
         return obj
 
-    def _attribute(self, obj: int, name: str) -> int:
-        if found := self._own_attributes(obj).get(name):
+    def _read_attribute(self, obj: int, name: str) -> int:
+        if found := self.own_attributes(obj).get(name):
             return found
         for cls in self._classes(self.word(obj + 8)):
             if offset := self._members_of(cls).get(name):
@@ -236,7 +237,7 @@ class Objects:
                 return found
         return 0
 
-    def _own_attributes(self, obj: int) -> dict[str, int]:
+    def own_attributes(self, obj: int) -> dict[str, int]:
         cls = self.word(obj + 8)
         flags = self.word(cls + _FLAGS)
         if self.version < 11 or not flags & _MANAGED_DICT:

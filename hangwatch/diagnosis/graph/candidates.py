@@ -1,15 +1,18 @@
 """Chooses, among the threads that might end a wait, the one that best explains a stall."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 from hangwatch.diagnosis import stacks
 from hangwatch.diagnosis.graph.edges import Certainty, Edge, ThreadNode, edge_to
+from hangwatch.diagnosis.stdlib_waits import stdlib_wait
 from hangwatch.diagnosis.view import JobView
 from hangwatch.model.stack import Thread
 
 _HARD_BLOCKERS = ("pipe", "file", "flush", "file-lock", "child", "terminal", "signal")
 # How well a thread's own state explains a stall.
-AT_REST, PAUSED, LOCKED, BLOCKED, BUSY, STOPPED = range(6)
+AT_REST, PAUSED, LOCKED, DEAD, BLOCKED, BUSY, STOPPED = range(7)
+_LONGEST_WAY = 32  # from task to task
 
 
 class Candidates:
@@ -19,8 +22,24 @@ class Candidates:
         self._waiter, self._dump = waiter, view.dumps[waiter.rank]
         self.thread = self._dump.threads[waiter.index]
         state = view.ranks[waiter.rank]
-        self._is_busy = state.life != "stopped" and not view.is_idle(state)
+        self.is_busy = state.life != "stopped" and not view.is_idle(state)
         self._ticking = state.activity.ticking if state.activity else ()
+        self._of_tasks: dict[int, int] = {}
+
+    @cached_property
+    def _by_id(self) -> dict[tuple[int, int], Thread]:
+        return {(thread.pid, thread.tid): thread for thread in self._dump.threads}
+
+    def completers(self, waiter: Thread, guessed: bool = False) -> list[Thread]:
+        """Returns those that the agent has found can end a wait, or else has only guessed."""
+        keys = [(c.pid, c.tid) for c in waiter.completers or () if c.is_guess == guessed]
+        return [self._by_id[key] for key in keys if key in self._by_id]
+
+    def tasks(self) -> list[Thread]:
+        """Returns the user's tasks on the loop that it runs."""
+        own = self.thread.pid, self.thread.tid
+        found = (t for t in self._dump.threads if t.task and (t.pid, t.task.loop_tid) == own)
+        return list(filter(stacks.works_for_user, found))
 
     def is_stopped(self, thread: Thread) -> bool:
         return bool(stacks.stopped_by(thread, self._dump))
@@ -39,8 +58,10 @@ class Candidates:
         on = thread.blocker
         if self.is_stopped(thread):
             return STOPPED
+        if thread.task:
+            return self._suspicion_of_task(thread, 0)
         if on and on.kind == "running":
-            return BUSY if self._is_busy else PAUSED
+            return BUSY if self.is_busy else PAUSED
         if stacks.in_queue(thread) and not stacks.is_fetching(thread):
             return AT_REST  # it waits for work, or for room
         if on and on.kind in _HARD_BLOCKERS:
@@ -48,6 +69,22 @@ class Candidates:
         if on and on.kind == "lock" and not on.timed:
             return LOCKED
         return PAUSED
+
+    def _suspicion_of_task(self, task: Thread, depth: int) -> int:
+        """A task is as suspect as the most suspect of those that it waits for."""
+        if task is self.thread:
+            return AT_REST  # a way that only leads back explains nothing
+        if id(task) not in self._of_tasks:
+            # Tasks that wait for each other come round to this again.
+            self._of_tasks[id(task)] = _own_suspicion(task)
+            if depth < _LONGEST_WAY and (others := self.completers(task)) and not task.requests:
+                self._of_tasks[id(task)] = max(
+                    self._suspicion_of_task(other, depth + 1)
+                    if other.task
+                    else self.suspicion(other)
+                    for other in others
+                )
+        return self._of_tasks[id(task)]
 
     def best(self, threads: list[Thread], certainty: Certainty, least: int = PAUSED) -> list[Edge]:
         """Returns an edge to the most suspect of these, if it is suspect enough."""
@@ -67,3 +104,16 @@ class Candidates:
         ordered = sorted(threads, key=self.suspicion, reverse=True)
         nodes = (ThreadNode(self._waiter.rank, places[id(thread)]) for thread in ordered)
         return [edge_to(node, certainty, is_optional=len(ordered) > 1) for node in nodes]
+
+
+def _own_suspicion(task: Thread) -> int:
+    wait = stdlib_wait(task)
+    if task.task and task.task.error:
+        return DEAD
+    if task.awaits_request or (wait and wait.awaits == "sleep"):
+        return AT_REST
+    if task.requests:
+        return BLOCKED
+    if wait is None or wait.awaits == "producer":  # it is ready to run, or has nothing to do
+        return PAUSED
+    return LOCKED

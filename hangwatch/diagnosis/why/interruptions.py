@@ -109,7 +109,7 @@ def _caller(analysis: WaitAnalysis, rank: int, call: Operation) -> Caller:
     if call.in_main_thread:
         return _MAIN
     dump, pid = analysis.dumps.get(rank), analysis.ranks[rank].pid
-    others = dump.threads[1:] if dump else ()
+    others = [thread for thread in dump.threads[1:] if not thread.task] if dump else ()
     names = [thread.name for thread in others if thread.pid == pid and is_making(thread, call)]
     return Caller(False, names[0]) if len(names) == 1 else _UNNAMED
 

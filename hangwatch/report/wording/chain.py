@@ -33,7 +33,7 @@ from hangwatch.model.stack import (
     innermost_user_frame,
 )
 from hangwatch.model.verdict import ChainLink
-from hangwatch.report.wording import phrases
+from hangwatch.report.wording import phrases, tasks
 from hangwatch.report.wording.stuck import child_of, failure_of
 
 _AWAITED = {
@@ -167,6 +167,8 @@ def _of_thread(analysis: WaitAnalysis, node: ThreadNode, link: ChainLink) -> Cha
     link = replace(link, kind="thread", name=phrases.thread(thread, state), pid=thread.pid)
     if thread.pid != state.pid and thread.is_main:
         link = replace(link, kind="process")
+    if thread.task:
+        link = replace(link, kind="task")
     return _with_stack(analysis, node, replace(link, role=_role(analysis, node.rank, thread.pid)))
 
 
@@ -191,6 +193,10 @@ def _with_stack(analysis: WaitAnalysis, node: ThreadNode, link: ChainLink) -> Ch
             return replace(link, doing=f"stopped by {stopped_by}")
         if thread.awaits_request:
             return replace(link, doing="idle", waits="its next request")
+        if thread.task:
+            return replace(link, doing=tasks.doing(thread.task), waits=tasks.awaited(thread.task))
+        if (awaited := thread.completers) and awaited[0].tid < 0 and not stdlib_wait(thread):
+            return replace(link, doing="waiting for a task", waits="a task")
         wait = analysis.waits.get(node.rank)
         if wait and node.index and stacks.is_making(thread, wait.call):
             call = phrases.awaited_call(analysis, node.rank)

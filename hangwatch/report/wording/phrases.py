@@ -9,6 +9,7 @@ from hangwatch.model.operation import ANY, SEQUENCED, Communicator, Operation
 from hangwatch.model.ranges import name_ranks
 from hangwatch.model.rank import WORKING_CORES, RankState
 from hangwatch.model.stack import Blocker, Child, Frame, Thread, innermost_user_frame
+from hangwatch.report.wording import tasks
 
 GPU_OR_NETWORK = (
     "To tell which, run with NCCL_ALLGATHERV_ENABLE=0 and --nccl-trace, or look for the GPU's "
@@ -72,6 +73,9 @@ def gpus(state: RankState) -> str:
 
 
 def thread(thread: Thread, state: RankState) -> str:
+    if thread.task:
+        whose = "" if thread.pid == state.pid else f"child process {thread.pid}'s "
+        return whose + tasks.name(thread)
     name = thread.name.removeprefix("thread ")
     if thread.pid == state.pid:
         return f"thread {name}"

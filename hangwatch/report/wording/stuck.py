@@ -11,7 +11,7 @@ from hangwatch.durations import format_duration
 from hangwatch.model.ranges import name_ranks
 from hangwatch.model.rank import Failure, RankState
 from hangwatch.model.stack import Blocker, Child, Thread, innermost_user_frame
-from hangwatch.report.wording import phrases
+from hangwatch.report.wording import phrases, tasks
 from hangwatch.report.wording.words import Words, tell_fault, tell_reason, who_waits
 
 _SPAWN = 'start the child with "spawn" or "forkserver"'
@@ -37,6 +37,9 @@ _BY_AWAITED: dict[Awaited, str] = {
     "notify": "see who should notify it; wait_for() misses no earlier one.",
     "set": "see who should set that event, and set it in a `finally`.",
     "parties": "check the barrier's parties against those that reach it.",
+    "result": "see who should give that future its result, and its exception on a failure.",
+    "sleep": "nothing, if this pause is normal. If not, see what it is retrying or waiting for.",
+    "stream": _BY_BLOCKER["socket"],
 }
 _NO_THREAD_ENDS = ("terminal", "file", "flush")  # these wait for a person or a disk
 
@@ -110,12 +113,14 @@ def _within(analysis: WaitAnalysis, rank: int) -> str:
     threads = analysis.graph.trail(rank).threads
     if len(threads) < 2:
         return ""
+    if tasks.is_dead(threads[-1]):
+        return f" with its {phrases.thread(threads[-1], analysis.ranks[rank])} dead"
     return f" in its {phrases.thread(threads[-1], analysis.ranks[rank])}"
 
 
 def final_blocker(analysis: WaitAnalysis, rank: int) -> Blocker | None:
     threads, activity = analysis.graph.trail(rank).threads, analysis.ranks[rank].activity
-    if threads and threads[-1].blocker:
+    if threads and (threads[-1].blocker or threads[-1].task):
         return threads[-1].blocker
     return activity.blocker if activity else None
 
@@ -130,12 +135,14 @@ def what_it_waits_for(analysis: WaitAnalysis, rank: int) -> str:
     main = trail.threads[0]
     if main.blocker and main.blocker.kind == "file-lock":
         return f"{phrases.blocker(main.blocker)}, which is {text}"
-    waiting = "waiting"
-    if wait := stdlib_wait(main):
+    waiting, which = "waiting", f"which is {text}"
+    if tasks.is_dead(last):  # what it was to end says more than the start of the trail
+        main, which = trail.threads[-2], f"which {text}{tasks.raised_at(last)}"
+    if (wait := stdlib_wait(main)) and wait.awaits not in ("result", "sleep"):
         waiting += f" in {wait.name}"
     if any(isinstance(node, ThreadNode) for node in trail.guessed):
         waiting += ", perhaps"
-    return f"{waiting} for its {phrases.thread(last, state)}, which is {text}"
+    return f"{waiting} for its {phrases.thread(last, state)}, {which}"
 
 
 def _own_wait(analysis: WaitAnalysis, rank: int, thread: Thread | None, on: Blocker | None) -> str:
@@ -143,6 +150,8 @@ def _own_wait(analysis: WaitAnalysis, rank: int, thread: Thread | None, on: Bloc
     state = analysis.ranks[rank]
     if thread and (stopped_by := stacks.stopped_by(thread, analysis.dumps[rank])):
         return f"stopped by {stopped_by}"
+    if thread and thread.task:
+        return tasks.doing(thread.task)
     holder = on and on.holder
     other = analysis.by_process.get((state.host, holder.pid), rank) if holder else rank
     if other != rank:
@@ -167,6 +176,8 @@ def _advice(analysis: WaitAnalysis, state: RankState) -> str:
         last, own = threads[-1], threads[0].blocker
         if stopped_by := stacks.stopped_by(last, analysis.dumps[state.rank]):
             return _how_to_resume(stopped_by, last.pid, state.host)
+        if advice := tasks.advice(threads, analysis.dumps[state.rank]):
+            return advice
         feeds_the_rank = on.kind == "pipe" and on.holder and on.holder.pid == state.pid
         if own and own.kind == "child" and feeds_the_rank:
             return "the rank waits for the child without serving its pipe: use communicate()."
@@ -191,13 +202,15 @@ def advice_on_thread(analysis: WaitAnalysis, rank: int, thread: Thread | None) -
         return "`hangwatch report` has every process's stack."
     if stopped_by := state.stopped_by or stacks.stopped_by(thread, analysis.dumps[rank]):
         return _how_to_resume(stopped_by, thread.pid, state.host)
+    if advice := tasks.advice([thread], analysis.dumps[rank]):
+        return advice
     on = thread.blocker or Blocker("unknown")
     if on.kind == "file-lock":
         return _advice_on_lock(analysis, state, on)
     if wait := stdlib_wait(thread):
         return _BY_AWAITED[wait.awaits]
     if on.kind == "sleep":
-        return "nothing, if this pause is normal. If not, see what it is retrying or waiting for."
+        return _BY_AWAITED["sleep"]
     return _BY_BLOCKER.get(on.kind, "`hangwatch report` has every process's stack.")
 
 

@@ -6,11 +6,11 @@ from functools import cache
 from msgspec.structs import replace
 
 from hangwatch.agent.stacks import crowds, event_loops, workers
-from hangwatch.agent.stacks.awaits import Awaits
+from hangwatch.agent.stacks.awaits import Awaits, in_asyncio
 from hangwatch.agent.stacks.coroutines import Coroutines
 from hangwatch.agent.stacks.event_loops import Loop
 from hangwatch.agent.stacks.inspection import Inspection
-from hangwatch.agent.stacks.variables import Interpreter, LiveThread
+from hangwatch.agent.stacks.variables import Call, Interpreter, LiveThread
 from hangwatch.agent.system.futures import Futures
 from hangwatch.model.stack import Completer, Task, Thread
 
@@ -48,13 +48,15 @@ class _Reading:
         self._threads = inspection.threads_of(pid)
         self._futures, self._awaits = Futures(own.objects), Awaits(own)
         self._coroutines = Coroutines(own.objects)
-        self._loop_at = cache(lambda address: event_loops.loop_at(address, own, self._threads))
         self._annotate = cache(inspection.sources.annotate)
-        self._tasks: dict[int, LiveThread] = {}  # this and the next by address
+        self._loops: dict[int, Loop] = {}  # this and the next two by address
+        self._tasks: dict[int, LiveThread] = {}
         self._awaited: dict[int, list[int]] = {}  # the tasks that each awaits
-        self._loops: dict[int, Loop] = {}  # of each task
-        self._running: set[int] = set()
-        self._held_up: set[int] = set()  # the threads whose loops cannot go on
+
+    def _loop_at(self, address: int) -> Loop:
+        if address not in self._loops:
+            self._loops[address] = event_loops.loop_at(address, self._own, self._threads)
+        return self._loops[address]
 
     def add_tasks(self) -> None:
         now = time.monotonic()
@@ -69,13 +71,18 @@ class _Reading:
         for live in self._tasks.values():
             self._inspection.check_time()
             self._inspection.add_task(self._thread_of(live), live)
-        for tid, awaited in mains.items():
-            if tid not in self._held_up:
+        for thread in self._own.threads:  # a loop may have no task yet
+            for call in thread.calls_of("/asyncio/base_events.py", "run_forever"):
+                self._loop_at(call.variables.get("self", 0))
+        self._inspection.loops[self._pid] = list(self._loops.values())
+        for address, awaited in mains.items():
+            tid = self._loops[address].tid
+            if not self._loops[address].is_held_up:
                 found = tuple(each for each in self._completers(awaited) if each.tid != tid)
                 self._inspection.threads[self._pid, tid].completers = found or None
 
     def _main_futures(self, everyone: list[int]) -> dict[int, list[int]]:
-        """Returns what each thread waits for that runs its loop only until something is done."""
+        """Returns what each loop waits for that is run only until something is done."""
         by_loop: dict[int, list[int]] = {}
         for task in everyone:
             by_loop.setdefault(self._futures.loop(task), []).append(task)
@@ -84,50 +91,70 @@ class _Reading:
         for address, tasks in by_loop.items():
             thread = threads.get(self._loop_at(address).tid)
             if thread and (main := event_loops.main_future(self._own, thread, tasks)):
-                found[thread.tid] = self._awaits.behind([main])
+                found[address] = self._awaits.behind([main])
         return found
 
     def _read_tasks(self, stack: list[int], due: float) -> None:
         """Follows each wait before it takes the next task, in case the time runs out."""
-        futures, seen = self._futures, set()
+        futures, seen, parts = self._futures, set(), set()
         while stack and time.monotonic() < due:
             task = stack.pop()
             if task in seen or not futures.is_task(task) or futures.is_done(task):
                 continue
             seen.add(task)
-            loop = self._loops[task] = self._loop_at(futures.loop(task))
-            if loop.is_held_up:
-                self._held_up.add(loop.tid)
+            loop = self._loop_at(futures.loop(task))
             coroutine, future = futures.coroutine(task), futures.waiter(task)
             calls = self._coroutines.calls_of(coroutine)
             if not future and self._coroutines.is_running(coroutine):
-                self._running.add(task)  # its thread's stack stands for it
-                if calls and calls[-1].frame.routine in loop.stays_in:
-                    self._held_up.add(loop.tid)
+                # Its thread's stack stands for it.
+                stays = loop.is_held_up or any(c.frame.routine in loop.stays_in for c in calls)
+                self._loops[loop.address] = loop._replace(running=task, is_held_up=stays)
                 continue
             awaited = self._awaits.of_task(calls, future)
+            if inner := self._timed_part(calls, awaited):
+                parts.add(awaited[0])
+                calls, future = inner + calls, futures.waiter(awaited[0])
+                awaited = self._awaits.of_task(calls, future)
             tasks = self._awaited[task] = list(filter(futures.is_task, awaited))
             others = tuple(set(awaited).difference(tasks))
             self._tasks[task] = LiveThread(self._pid, -task, 0, calls, task, future, others)
             stack += tasks
+        for part in parts.difference(*self._awaited.values()):
+            self._tasks.pop(part, None)
+
+    def _timed_part(self, calls: list[Call], awaited: list[int]) -> list[Call]:
+        """Before Python 3.12, `wait_for` makes a task even of `queue.get()`. Returns its frames.
+
+        On their own they would have no line of the user's.
+        """
+        futures = self._futures
+        if len(awaited) != 1 or not any(
+            c.frame.function == "wait_for" for c in in_asyncio(calls[:1])
+        ):
+            return []
+        if not (futures.is_task(awaited[0]) and futures.waiter(awaited[0])):
+            return []
+        inner = self._coroutines.calls_of(futures.coroutine(awaited[0]))
+        return [] if any(call.frame.is_users for call in inner) else inner
 
     def _thread_of(self, live: LiveThread) -> Thread:
-        loop = self._loops[live.task]
+        loop = self._loop_at(self._futures.loop(live.task))
         name = self._inspection.sources.secrets.redact(self._futures.name(live.task))
         frames = self._annotate(tuple(call.frame for call in live.calls))
         task = Task(loop.tid, self._awaits.name(live.calls, live.future))
         completers = self._completers([*self._awaited[live.task], *live.awaited])
-        if loop.tid in self._held_up:
+        if loop.is_held_up:
             completers = (Completer(self._pid, loop.tid, exact=True),)
         return Thread(self._pid, name, frames, live.tid, completers=completers or None, task=task)
 
     def _completers(self, awaited: list[int]) -> tuple[Completer, ...]:
         found, in_threads = [], []
+        running = {loop.running: loop.tid for loop in self._loops.values()}
         for future in awaited:
             if future in self._tasks:
                 found.append(Completer(self._pid, -future, exact=True))
-            elif future in self._running:
-                found.append(Completer(self._pid, self._loops[future].tid, exact=True))
+            elif future in running:
+                found.append(Completer(self._pid, running[future], exact=True))
             elif self._own.objects.attribute(future, "_condition"):
                 in_threads.append(future)
         if in_threads:

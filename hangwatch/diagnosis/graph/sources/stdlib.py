@@ -1,12 +1,12 @@
 """Futures, threads, events, queues and locks wait for the thread that should complete them."""
 
 from hangwatch.diagnosis import stacks
-from hangwatch.diagnosis.graph.candidates import BLOCKED, Candidates
+from hangwatch.diagnosis.graph.candidates import BLOCKED, LOCKED, Candidates
 from hangwatch.diagnosis.graph.edges import Certainty, Edge, EndedNode, ThreadNode, edge_to
 from hangwatch.diagnosis.graph.source import Source, thread_of
 from hangwatch.diagnosis.stdlib_waits import StdlibWait, stdlib_wait
 from hangwatch.model.rank import RankState
-from hangwatch.model.stack import Dump, Thread
+from hangwatch.model.stack import Blocker, Dump, Thread
 
 _BETWEEN_PROCESSES = tuple(
     f"/multiprocessing/{name}.py" for name in ("queues", "connection", "synchronize")
@@ -16,11 +16,18 @@ _BETWEEN_PROCESSES = tuple(
 class StdlibWaits(Source):
     def of_thread(self, node: ThreadNode) -> list[Edge]:
         thread = thread_of(self.view, node)
-        if thread is None or stacks.is_running(thread):
+        if thread is None:
             return []
         state, dump = self.view.ranks[node.rank], self.view.dumps[node.rank]
         candidates = Candidates(self.view, node)
-        if edges := _to_completers(candidates, dump):
+        # An idle loop can be caught as it wakes for a timer.
+        awaits_task = any(each.tid < 0 for each in thread.completers or ())
+        if stacks.is_running(thread) and (candidates.is_busy or not awaits_task):
+            return []
+        enders = candidates.completers(thread)
+        if enders and all(stacks.is_held_up_by(each, thread) for each in enders):
+            return []  # it blocks their loop, so the fault is on its own line
+        if edges := _to_completers(candidates):
             return edges
         guesses = _guess(candidates)
         ended = _ended(state, dump, thread)
@@ -32,12 +39,14 @@ class StdlibWaits(Source):
         return guesses
 
 
-def _to_completers(candidates: Candidates, dump: Dump) -> list[Edge]:
-    completers = candidates.thread.completers or ()
-    threads = {(thread.pid, thread.tid): thread for thread in dump.threads if completers}
-    found = [threads[key] for each in completers if (key := (each.pid, each.tid)) in threads]
+def _to_completers(candidates: Candidates) -> list[Edge]:
+    waiter = candidates.thread
+    completers, found = waiter.completers or (), candidates.completers(waiter)
+    if not found:
+        return candidates.any_of(candidates.completers(waiter, guessed=True), Certainty.GUESS)[:1]
     # A timer, or any other task, may yet cancel what a loop waits for.
-    has_loop = any(thread.task for thread in (candidates.thread, *found))
+    has_loop = any(thread.task for thread in (waiter, *found))
+    has_loop |= waiter.blocker == Blocker("socket")
     if len(found) == len(completers) and all(each.exact for each in completers) and not has_loop:
         return candidates.any_of(found, Certainty.EXACT)
     return candidates.any_of(found, Certainty.FIRM)
@@ -46,8 +55,12 @@ def _to_completers(candidates: Candidates, dump: Dump) -> list[Edge]:
 def _guess(candidates: Candidates) -> list[Edge]:
     thread = candidates.thread
     on = thread.blocker
-    if stacks.in_loader(thread):
+    if stacks.in_loader(thread) or thread.task:
         return []
+    # A loop that is run for ever waits for no task in particular.
+    is_free = thread.is_main and not (thread.requests or thread.awaits_request)
+    if is_free and on and on.kind == "socket" and (tasks := candidates.tasks()):
+        return candidates.best(tasks, Certainty.GUESS, least=LOCKED)
     if stacks.awaits_worker(thread) or (on and on.kind == "child"):
         workers = candidates.workers()
         if stacks.in_thread_queue(thread):  # no process can fill it
@@ -71,7 +84,7 @@ def _ended(state: RankState, dump: Dump, waiter: Thread) -> EndedNode | None:
     is_open = on and on.kind in ("lock", "sleep") and not (wait and wait.name == "Thread.join")
     if state.thread_failure and (is_open or (wait and wait.awaits == "producer")):
         return EndedNode(state.rank, "thread")
-    if state.failed_task and wait and wait.name in ("Queue.get", "Event.wait"):
+    if state.failed_task and not waiter.task and wait and wait.name in ("Queue.get", "Event.wait"):
         frames = (f for thread in dump.threads if thread is not waiter for f in thread.frames)
         if not any(f.function == "run" and f.file.endswith("/futures/thread.py") for f in frames):
             return EndedNode(state.rank, "task")  # and no other is running that might end it
