@@ -40,6 +40,8 @@ def is_known(file: str) -> bool:
     """Tells whether the file is Python's, the probe's, a compiler's or a known library's."""
     if file.startswith("<"):
         return file not in _typed
+    if file == "__init__":  # since Python 3.13, a frame between a call of a class and that method
+        return True
     if not file or is_the_probes(file) or file.endswith((".pyx", ".pxi")):
         return True
     if _is_generated(file):

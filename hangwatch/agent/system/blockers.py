@@ -1,12 +1,12 @@
 """What a thread is blocked on: which file, pipe, socket or child."""
 
 import re
-import socket
 import struct
 
 from msgspec.structs import replace
 
 from hangwatch.agent.system import holders, proc, syscalls
+from hangwatch.agent.system.connections import listed_address
 from hangwatch.agent.system.syscalls import Syscall
 from hangwatch.model.stack import Blocker, Process
 from hangwatch.redact import redact_text
@@ -109,6 +109,12 @@ def awaited_descriptors(pid: int, call: Syscall) -> list[tuple[int, bool]] | Non
     return waits
 
 
+def watched_descriptors(pid: int, epoll: int) -> list[int]:
+    # "tfd:        7 events:       19 data: ..." for each descriptor
+    lines = proc.read(f"/proc/{pid}/fdinfo/{epoll}").splitlines()
+    return [int(line.split()[1]) for line in lines if line.startswith("tfd:")]
+
+
 def _any_descriptor(pid: int, call: Syscall) -> Blocker:
     waits = awaited_descriptors(pid, call)
     if not waits:
@@ -136,9 +142,7 @@ def _peer(pid: int, inode: str) -> str:
             words = line.split()
             if words[9] == inode:
                 listening = words[2].endswith(":0000")
-                address, port = words[1 if listening else 2].split(":")
-                raw = bytes.fromhex(address)
-                raw = b"".join(raw[at : at + 4][::-1] for at in range(0, len(raw), 4))
-                host = socket.inet_ntop(socket.AF_INET if len(raw) == 4 else socket.AF_INET6, raw)
-                return f"port {int(port, 16)}" if listening else f"{host}:{int(port, 16)}"
+                if listening:
+                    return f"port {listed_address(words[1]).port}"
+                return str(listed_address(words[2]))
     return ""

@@ -23,7 +23,7 @@ _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}  # by the bytes in e
 # In a type.
 _NAME, _BASIC_SIZE, _AS_BUFFER, _FLAGS = 24, 32, 160, 168
 _MEMBERS, _BASE, _DICT, _DICT_OFFSET = 240, 256, 264, 288
-_INLINE_VALUES, _MANAGED_DICT = 1 << 2, 1 << 4
+_INLINE_VALUES, _MANAGED_DICT, _IS_CLASS = 1 << 2, 1 << 4, 1 << 31
 _MEMBER = struct.Struct("Qi4xq16x")  # name, kind and offset
 _OBJECT_MEMBERS = (6, 16)  # T_OBJECT and T_OBJECT_EX
 
@@ -236,6 +236,14 @@ class Objects:
             if found := self.by_name(self.word(cls + _DICT)).get(name):
                 return found
         return 0
+
+    def is_object(self, address: int) -> bool:
+        return bool(self.word(self.word(self.word(address + 8) + 8) + _FLAGS) & _IS_CLASS)
+
+    def referents(self, obj: int) -> list[int]:
+        """Returns its attributes, and all else in it that may be an object, as Cython's fields."""
+        pointers = [word for word in self.fields(obj) if word >> 16 and not word % 8]
+        return [*self.own_attributes(obj).values(), *pointers]
 
     def own_attributes(self, obj: int) -> dict[str, int]:
         cls = self.word(obj + 8)

@@ -4,6 +4,7 @@ import socket
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Literal
 
 from hangwatch.model.sample import Traffic
 
@@ -16,7 +17,7 @@ _UNIX_SHOW_NAME, _UNIX_NAME = 1, 0
 _UNIX_SHOW_PEER = 4
 # Of tcp_info: bytes_acked, bytes_received, data_segs_in and data_segs_out.
 _COUNTS = struct.Struct("120xQQ16xII")
-_SILENCES = struct.Struct("44xI4xI72xQ")  # last_data_sent, last_data_recv and bytes_received
+_SILENCES = struct.Struct("44xI4xI")  # last_data_sent and last_data_recv
 
 
 def tcp_traffic() -> dict[int, Traffic]:
@@ -39,23 +40,41 @@ def served_ports() -> tuple[dict[int, int], set[int]]:
     for inode, port, info in _tcp(_CONNECTED):
         if port in listening and len(info) >= _COUNTS.size:
             by_inode[inode] = port
-            since_sent, since_received, received = _SILENCES.unpack_from(info)
-            has_sent = _COUNTS.unpack_from(info)[0] > 0
-            if received and (since_received < since_sent or not has_sent):
+            if last_speaker(info) == "peer":
                 unanswered.add(port)
-    for message in _dump(struct.pack("BxxxIII8x", socket.AF_UNIX, _LISTENING, 0, 0)):
+    for message in dump(struct.pack("BxxxIII8x", socket.AF_UNIX, _LISTENING, 0, 0)):
         by_inode[struct.unpack_from("I", message, 4)[0]] = 0
     return by_inode, unanswered
 
 
+def last_speaker(info: bytes) -> Literal["we", "peer", "nobody", "unknown"]:
+    """Reads a tcp_info. Its clock is too coarse to order a request and a quick answer."""
+    if len(info) < _COUNTS.size:
+        return "unknown"
+    since_sent, since_received = _SILENCES.unpack_from(info)
+    _, _, segments_in, segments_out = _COUNTS.unpack_from(info)
+    if not segments_in:
+        return "we" if segments_out else "nobody"
+    if since_received < since_sent or not segments_out:
+        return "peer"
+    if since_received == since_sent:
+        return "unknown"
+    return "we"
+
+
 def _tcp(states: int) -> Iterator[tuple[int, int, bytes]]:
     """Yields the inode, local port and tcp_info of each socket in those states."""
+    for message in tcp_messages(states):
+        (inode,) = struct.unpack_from("I", message, 68)
+        (port,) = struct.unpack_from("!H", message, 4)
+        yield inode, port, attribute(message, 72, _INET_INFO)
+
+
+def tcp_messages(states: int) -> Iterator[bytes]:
     for family in (socket.AF_INET, socket.AF_INET6):
-        request = struct.pack("BBBxI48x", family, socket.IPPROTO_TCP, 1 << _INET_INFO - 1, states)
-        for message in _dump(request):
-            (inode,) = struct.unpack_from("I", message, 68)
-            (port,) = struct.unpack_from("!H", message, 4)
-            yield inode, port, _attribute(message, 72, _INET_INFO)
+        yield from dump(
+            struct.pack("BBBxI48x", family, socket.IPPROTO_TCP, 1 << _INET_INFO - 1, states)
+        )
 
 
 def unix_peers() -> dict[int, int]:
@@ -63,8 +82,8 @@ def unix_peers() -> dict[int, int]:
     request = struct.pack("BxxxIII8x", socket.AF_UNIX, _CONNECTED, 0, _UNIX_SHOW_PEER)
     return {
         struct.unpack_from("I", message, 4)[0]: struct.unpack("I", peer)[0]
-        for message in _dump(request)
-        if (peer := _attribute(message, 16, _UNIX_PEER))
+        for message in dump(request)
+        if (peer := attribute(message, 16, _UNIX_PEER))
     }
 
 
@@ -73,13 +92,13 @@ def unix_pairs() -> dict[int, int]:
     shown = _UNIX_SHOW_NAME | _UNIX_SHOW_PEER
     nameless = {
         struct.unpack_from("I", message, 4)[0]: struct.unpack("I", peer)[0]
-        for message in _dump(struct.pack("BxxxIII8x", socket.AF_UNIX, _CONNECTED, 0, shown))
-        if (peer := _attribute(message, 16, _UNIX_PEER)) and not _attribute(message, 16, _UNIX_NAME)
+        for message in dump(struct.pack("BxxxIII8x", socket.AF_UNIX, _CONNECTED, 0, shown))
+        if (peer := attribute(message, 16, _UNIX_PEER)) and not attribute(message, 16, _UNIX_NAME)
     }
     return {inode: peer for inode, peer in nameless.items() if peer in nameless}
 
 
-def _dump(request: bytes) -> Iterator[bytes]:
+def dump(request: bytes) -> Iterator[bytes]:
     """Yields the answers; none where the kernel or a sandbox does not have the interface."""
     with suppress(OSError), socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG) as link:
         link.settimeout(1)
@@ -96,7 +115,7 @@ def _dump(request: bytes) -> Iterator[bytes]:
                 at += length + -length % 4
 
 
-def _attribute(message: bytes, at: int, wanted: int) -> bytes:
+def attribute(message: bytes, at: int, wanted: int) -> bytes:
     while at + _ATTRIBUTE.size <= len(message):
         length, kind = _ATTRIBUTE.unpack_from(message, at)
         if kind == wanted:

@@ -1,0 +1,169 @@
+"""From a client that waits to whoever has its request, read from real processes with no probe."""
+
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from hangwatch.agent.rank import RankAgent
+from hangwatch.agent.stacks import pyspy
+from hangwatch.probe.launchers import Seat
+from tests.harness import PYTHONS, python_in, wait_until
+
+PROGRAM = Path(__file__).with_name("programs") / "exchanges.py"
+STANDARD = ["threaded", "timed", "streamed", "mapped", "tls", "single", "queued", "wsgi"]
+STANDARD += ["manager", "listener", "unaccepted", "streams"]
+LIBRARIES = ["threaded", "requests", "grpc", "grpc_future", "grpc_unix", "zmq", "zmq_poller"]
+TASKS = [
+    "streams",
+    "uvicorn",
+    "uvicorn_stream",
+    "aiohttp",
+    "tls",
+    "aiohttp_tls",
+    "zmq_task",
+    "grpc_task",
+]
+BEHIND = {"queued": "single", "unaccepted": "listener"}  # whose handler keeps it from being read
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    monkeypatch.setattr("hangwatch.agent.stacks.taker._SEARCH_S", 120)
+
+
+def dump_of(job):
+    assert job.process.poll() is None, job.stderr
+    agent = RankAgent(job.process.pid, "host", Seat("world", 0, 1))
+    return agent.dump(time.monotonic() + 120, interrupt=False)
+
+
+def part(thread, prefix):
+    names = (frame.function for frame in thread.frames)
+    return next((name.removeprefix(prefix) for name in names if name.startswith(prefix)), None)
+
+
+def playing(dump, prefix):
+    return {part(thread, prefix): thread for thread in dump.threads if part(thread, prefix)}
+
+
+def takers(request, dump):
+    """The threads that serve its most exact key, or else the pids that do."""
+    for key in request.keys:
+        if found := [thread for thread in dump.threads if key in thread.serves]:
+            return found
+        if found := [pid for pid, keys in dump.serves.items() if key in keys]:
+            return found
+    return []
+
+
+def requests_in(client):
+    """Those of each client, or of the task that its library has made for it."""
+    found = {}
+    for name, thread in playing(client, "asks_").items():
+        helpers = [t for t in client.threads for c in thread.completers or () if c.tid == t.tid]
+        found[name] = [request for each in (thread, *helpers) for request in each.requests]
+    return found
+
+
+def ends_of_waits(client, server):
+    """For each client, the parts played by those to whom its requests lead."""
+    everyone = {(thread.pid, thread.tid): thread for thread in server.threads}
+
+    def parts(thread):
+        if isinstance(thread, int):
+            return {"the process"}
+        if part(thread, "holds_") or not thread.completers:
+            return {part(thread, "holds_")}
+        return {name for c in thread.completers for name in parts(everyone[c.pid, c.tid])}
+
+    return {
+        name: {end for request in requests for by in takers(request, server) for end in parts(by)}
+        for name, requests in requests_in(client).items()
+    }
+
+
+def settled(server, client, names):
+    """Returns both dumps once every request has arrived."""
+    held = set(names) - {*BEHIND, "uvloop"}
+    wait_until(
+        lambda: dump_of(client) and held <= playing(dump_of(server), "holds_").keys(),
+        lambda: f"the requests:\n{server.stderr}\n{client.stderr}",
+    )
+
+    def all_wait():
+        dump = dump_of(client)
+        return all(requests_in(dump).values()) and dump
+
+    asking = wait_until(all_wait, lambda: f"the clients: {dump_of(client)}")
+    return dump_of(server), asking
+
+
+def assert_all_are_followed(jobs, python, names):
+    server, client = (jobs.bare(python, PROGRAM, side, *names) for side in ("serve", "ask"))
+    serving, asking = settled(server, client, names)
+    expected = {name: {BEHIND.get(name, name)} for name in names if name != "uvloop"}
+    assert ends_of_waits(asking, serving) == expected
+    assert not any(request.is_guess for t in asking.threads for request in t.requests)
+    assert not any(thread.serves or thread.awaits_request for thread in asking.threads)
+    # Neither an accept loop nor a handler on a kept-alive connection has anything in hand.
+    assert all(part(t, "holds_") or t.completers for t in serving.threads if t.serves)
+    assert not any(thread.awaits_request for thread in playing(serving, "holds_").values())
+    assert not any(thread.requests for thread in serving.threads)
+    return serving
+
+
+@pytest.mark.parametrize("environment", ["", PYTHONS[0], PYTHONS[-1]])
+def test_the_standard_librarys_clients_lead_to_their_handlers(jobs, environment):
+    python = python_in(environment) if environment else sys.executable
+    serving = assert_all_are_followed(jobs, python, STANDARD)
+    others = [t for t in serving.threads if not (t.is_main or t.task or t.serves)]
+    assert len(others) >= 6
+    assert all(thread.awaits_request for thread in others)
+
+
+@pytest.mark.extra
+def test_other_libraries_clients_lead_to_their_handlers(jobs):
+    assert_all_are_followed(jobs, python_in("systems"), LIBRARIES)
+
+
+@pytest.mark.extra
+@pytest.mark.parametrize("loop", [[], ["uvloop"]], ids=["asyncio", "uvloop"])
+def test_tasks_lead_to_their_handlers(jobs, loop):
+    assert_all_are_followed(jobs, python_in("systems"), [*TASKS, *loop])
+
+
+RANKS = """
+import sys, torch.distributed as dist
+rank = int(sys.argv[1])
+store = dist.FileStore("../store", 3)
+if rank == 0:
+    shared = dist.TCPStore("127.0.0.1", 0, 3, True, wait_for_workers=False)
+    store.set("port", str(shared.port))
+else:
+    shared = dist.TCPStore("127.0.0.1", int(store.get("port")), 3)
+dist.init_process_group("gloo", store=shared, rank=rank, world_size=3)
+dist.barrier()
+print("ready", flush=True)
+if rank == 2:
+    shared.get("never")
+dist.barrier()
+"""
+
+
+def test_ranks_in_a_collective_or_at_the_store_get_nothing_and_cost_no_second_look(
+    jobs, monkeypatch
+):
+    script = jobs.script(RANKS)
+    ranks = [jobs.bare(python_in("torch"), script, rank) for rank in range(3)]
+    for rank in ranks:
+        rank.await_output("ready")
+    wait_until(lambda: dump_of(ranks[2]).threads[0].blocker.kind == "socket")
+    looks = []
+    monkeypatch.setattr(pyspy, "variables", lambda *args: looks.append(args) or [])
+    for dump in map(dump_of, ranks[:2]):
+        assert not dump.serves
+        assert not any(t.requests or t.serves or t.awaits_request for t in dump.threads)
+    assert looks == []
+    assert not any(thread.requests for thread in dump_of(ranks[2]).threads)
