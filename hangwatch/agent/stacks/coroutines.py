@@ -79,6 +79,13 @@ class Coroutines:
                 break
         return calls[::-1]
 
+    def outer_place(self, coroutine: int) -> tuple[int, int]:
+        """Tells quickly where it stands itself, as something to compare with others."""
+        if self._objects.class_names(coroutine)[0] not in _GENERATORS:
+            return 0, 0
+        frame, _ = self._frame_of(coroutine)
+        return self._objects.word(frame + self._layout.code), self._offset(frame)
+
     def is_running(self, coroutine: int) -> bool:
         for _ in range(_DEEPEST):
             if not _is_compiled(self._objects.class_names(coroutine)[0]):

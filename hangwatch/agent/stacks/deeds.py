@@ -150,7 +150,7 @@ def _has_varying_receiver(nodes: list[ast.AST], methods: Methods) -> bool:
 
 
 def _contents(objects: Objects, container: int) -> set[int]:
-    """Returns its items, and the parts of each, as of a tuple of a prompt and a future."""
+    """Returns the futures and events among its items, or in them, as in `(prompt, future)`."""
 
     def items(obj: int) -> list[int]:
         return objects.items(obj) or [value for _, value in objects.entries(obj)]
@@ -160,7 +160,7 @@ def _contents(objects: Objects, container: int) -> set[int]:
     found = set(items(container)[:_MOST_CONTENTS])
     for item in list(found):
         found.update(items(item)[:16] or objects.own_attributes(item).values())
-    return found
+    return {obj for obj in found if objects.is_a(obj, "Future", "Event", "Condition")}
 
 
 def identities(interpreter: Interpreter, pid: int, found: Iterable[int]) -> set[Identity]:

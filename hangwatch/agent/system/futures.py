@@ -12,7 +12,8 @@ _FUTURE, _TASK = "_asyncio.Future", "_asyncio.Task"
 _LOOP, _FIRST_CALLBACK, _CALLBACKS, _EXCEPTION, _TRACEBACK = 16, 24, 40, 48, 56
 _WEAK_LIST = 208  # in a type
 _THREAD_STATE_WORDS = 160  # the list of its tasks is among these
-_MOST_TASKS = 1 << 18
+_MOST_TASKS = 1 << 17
+_MOST_WORDS = 8 * _MOST_TASKS  # of a set, whose slots have two each and are mostly empty
 
 
 class Futures:
@@ -25,7 +26,7 @@ class Futures:
         objects = self._objects
         module = runtime.modules.get("asyncio.tasks", 0)
         for name in ("_all_tasks", "_scheduled_tasks"):
-            for reference in objects.items(objects.attribute(module, name, "data")):
+            for reference in objects.items(objects.attribute(module, name, "data"), _MOST_WORDS):
                 yield objects.word(reference + 16)
         if objects.version >= 14:
             size = objects.word(objects.attribute(module, "_CTask") + 32)

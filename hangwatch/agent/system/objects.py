@@ -9,11 +9,12 @@ The offsets are those of 64-bit builds with the GIL. See Include/cpython in Pyth
 import os
 import struct
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 
 VERSIONS = range(8, 15)  # the minor versions of Python 3 whose layouts these are
 
-_MOST_WORDS = 1 << 20
+_MOST_ITEMS = 1 << 15
+_REMOVED = (1 << 64) - 1  # the hash in a set's slot whose member has gone
 _MOST_FIELDS = 512
 _MOST_BASES = 32
 _DEQUE_BLOCK = 64  # items, between the links to the blocks on either side
@@ -38,6 +39,8 @@ class Objects:
         self._names: dict[int, tuple[str, ...]] = {}
         self._free_names: dict[int, list[str]] = {}
         self._key = cache(self.text)  # instances have the same few
+        # Most objects are asked several questions in a row.
+        self.class_names = lru_cache(maxsize=32)(self._read_class_names)
         self._attribute = cache(self._read_attribute)
 
     def close(self) -> None:
@@ -49,11 +52,13 @@ class Objects:
         except (OSError, OverflowError):
             return b""
 
-    def words(self, address: int, count: int) -> list[int]:
-        data = self.read(address, 8 * max(0, min(count, _MOST_WORDS)))
+    def words(self, address: int, count: int, most: int = _MOST_ITEMS) -> list[int]:
+        data = self.read(address, 8 * max(0, min(count, most)))
         return list(struct.unpack_from(f"{len(data) // 8}Q", data))
 
     def word(self, address: int, length: int = 8) -> int:
+        if not address >> 12:  # a field of no object
+            return 0
         return int.from_bytes(self.read(address, length), "little")
 
     def _c_string(self, address: int) -> str:
@@ -65,7 +70,7 @@ class Objects:
                 yield cls
                 cls = self.word(cls + _BASE)
 
-    def class_names(self, obj: int) -> tuple[str, ...]:
+    def _read_class_names(self, obj: int) -> tuple[str, ...]:
         """Returns the names of its type and that type's bases. Those in C have their module's."""
         cls = self.word(obj + 8)
         if cls not in self._names:
@@ -162,18 +167,19 @@ class Objects:
             self._free_names[code] = list(map(self.text, self.items(names)[-len(cells) :]))
         return dict(zip(self._free_names[code], map(self.content, cells), strict=False))
 
-    def items(self, obj: int) -> list[int]:
+    def items(self, obj: int, most: int = _MOST_ITEMS) -> list[int]:
         """Returns the members of a list, tuple, set, deque or SimpleQueue."""
         if self.is_a(obj, "list"):
-            return self.words(self.word(obj + 24), self.word(obj + 16))
+            return self.words(self.word(obj + 24), self.word(obj + 16), most)
         if self.is_a(obj, "tuple"):
             start = obj + 24
             if self.version >= 14:
                 start += 8  # its hash
-            return self.words(start, self.word(obj + 16))
+            return self.words(start, self.word(obj + 16), most)
         if self.is_a(obj, "set", "frozenset"):
-            table = self.words(self.word(obj + 40), 2 * (self.word(obj + 32) + 1))
-            return [key for key in table[::2] if key and self.kind(key) != "<dummy key> type"]
+            table = self.words(self.word(obj + 40), 2 * (self.word(obj + 32) + 1), most)
+            slots = zip(table[::2], table[1::2], strict=False)
+            return [key for key, hashed in slots if key and hashed != _REMOVED]
         if self.is_a(obj, "deque"):
             return self._deque_items(obj)
         if not self.is_a(obj, "SimpleQueue"):
@@ -184,7 +190,7 @@ class Objects:
         return (ring[first:] + ring[:first])[: self.word(obj + 56)]
 
     def _deque_items(self, deque: int) -> list[int]:
-        count, block = min(self.word(deque + 16), _MOST_WORDS), self.word(deque + 24)
+        count, block = min(self.word(deque + 16), _MOST_ITEMS), self.word(deque + 24)
         first = self.word(deque + 40) % _DEQUE_BLOCK
         found: list[int] = []
         while len(found) < first + count and (words := self.words(block + 8, _DEQUE_BLOCK + 1)):

@@ -33,7 +33,8 @@ def with_waits(dump: Dump, sources: Sources, deadline: float) -> Dump:
     threads = [found.get((thread.pid, thread.tid), thread) for thread in dump.threads]
     threads += [thread for thread in found.values() if thread.task]
     serves = {pid: tuple(keys) for pid, keys in inspection.serves.items() if keys}
-    return replace(dump, threads=tuple(tasks.few_of(threads)), serves=serves)
+    gaps = (*dump.gaps, *inspection.gaps)
+    return replace(dump, threads=tuple(tasks.few_of(threads)), gaps=gaps, serves=serves)
 
 
 def _attempt(read: Callable[[], None]) -> None:

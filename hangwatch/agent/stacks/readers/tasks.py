@@ -1,7 +1,9 @@
 """Adds asyncio's tasks to a process's threads, with the tasks and threads that each awaits."""
 
 import time
+from collections import Counter
 from functools import cache
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -16,6 +18,7 @@ from hangwatch.model.stack import Completer, Task, Thread
 
 _SHARE = 0.4  # of the time that is left; the other readers need the rest
 _ALIKE, _MOST = 512, 2048  # how many tasks they are given to look at
+_FOLLOWED = 8  # of those that one awaits; the rest take their turn
 
 
 def read(inspection: Inspection, pid: int) -> None:
@@ -63,10 +66,11 @@ class _Reading:
         due = now + _SHARE * (self._inspection.deadline - now)
         everyone = list(self._futures.all_tasks(self._own.runtime))
         mains = self._main_futures(everyone)
-        self._read_tasks([*everyone, *(each for found in mains.values() for each in found)], due)
+        first = [each for found in mains.values() for each in found[:_FOLLOWED]]
+        if unread := self._read_tasks([*first, *self._in_turn(everyone, due)][::-1], due):
+            self._inspection.gaps.append(f"time ran out with {unread:,} of asyncio's tasks unread")
         looks = {at: tuple(call.frame for call in live.calls) for at, live in self._tasks.items()}
-        first = [each for found in mains.values() for each in found[:_ALIKE] if each in looks]
-        kept = crowds.chosen(looks, self._awaited, first, _ALIKE, _MOST)
+        kept = crowds.chosen(looks, self._awaited, looks.keys() & first, _ALIKE, _MOST)
         self._tasks = {at: live for at, live in self._tasks.items() if at in kept}
         for live in self._tasks.values():
             self._inspection.check_time()
@@ -94,8 +98,20 @@ class _Reading:
                 found[address] = self._awaits.behind([main])
         return found
 
-    def _read_tasks(self, stack: list[int], due: float) -> None:
-        """Follows each wait before it takes the next task, in case the time runs out."""
+    def _in_turn(self, tasks: list[int], due: float) -> list[int]:
+        """Puts one from each place before a second from any, in case the time runs out."""
+        if len(tasks) < _MOST:
+            return tasks
+        halfway = (time.monotonic() + due) / 2
+        counts, turns = Counter[tuple[int, int]](), {}
+        for task in takewhile(lambda _: time.monotonic() < halfway, tasks):
+            place = self._coroutines.outer_place(self._futures.coroutine(task))
+            counts[place] += 1
+            turns[task] = counts[place]
+        return sorted(tasks, key=lambda task: turns.get(task, _ALIKE))
+
+    def _read_tasks(self, stack: list[int], due: float) -> int:
+        """Follows each wait before it takes the next task. Returns how many were left unread."""
         futures, seen, parts = self._futures, set(), set()
         while stack and time.monotonic() < due:
             task = stack.pop()
@@ -118,9 +134,10 @@ class _Reading:
             tasks = self._awaited[task] = list(filter(futures.is_task, awaited))
             others = tuple(set(awaited).difference(tasks))
             self._tasks[task] = LiveThread(self._pid, -task, 0, calls, task, future, others)
-            stack += tasks
+            stack += tasks[:_FOLLOWED]
         for part in parts.difference(*self._awaited.values()):
             self._tasks.pop(part, None)
+        return len(set(stack) - seen)
 
     def _timed_part(self, calls: list[Call], awaited: list[int]) -> list[Call]:
         """Before Python 3.12, `wait_for` makes a task even of `queue.get()`. Returns its frames.
