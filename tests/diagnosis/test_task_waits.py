@@ -63,6 +63,12 @@ def test_a_consumer_that_nobody_feeds_explains_more_than_a_sleeper():
     assert way(stall(*gathered(SLEEPER, CONSUMER))) == ["main", "consume"]
 
 
+def test_a_flag_that_is_raced_against_the_work_is_no_suspect():
+    flag = task(-4, "wait", "Event.wait")
+    flag.frames = (Frame("wait", "/usr/lib/python3.11/asyncio/locks.py", 1),)
+    assert way(stall(*gathered(flag, SLEEPER))) == ["main", "heartbeat"]
+
+
 def test_a_task_with_a_request_under_way_explains_more_than_a_dead_one_beside_it():
     asking = task(-4, "ask", "future", requests=(Request("socket", "10.0.0.1:80"),))
     main = task(-1, "main", "Queue.get", DEAD.tid, asking.tid)

@@ -80,6 +80,21 @@ def test_a_crowd_of_tasks_is_cut_down_to_a_few_of_each_kind(jobs):
     assert {end.frames[-1].function for end in ends} == {"odd", "sleep"}
 
 
+def test_a_task_that_waits_for_a_child_process_leads_to_it(jobs):
+    source = """
+        import asyncio
+        async def main():
+            await asyncio.create_subprocess_exec("sleep", "500")
+            child = await asyncio.create_subprocess_exec("cat", stdin=None, stdout=-1)
+            asyncio.get_running_loop().call_later(0.1, lambda: print("ready", flush=True))
+            await asyncio.wait_for(child.communicate(), 600)
+        asyncio.run(main())
+    """
+    dump = dump_of(jobs, "", jobs.script(source))
+    (main,) = completers(dump, dump.threads[0])
+    assert [each.name for each in completers(dump, main)] == ["cat"]
+
+
 COLLECTED = """
     import asyncio, gc, sys, weakref
     from mpi4py import MPI

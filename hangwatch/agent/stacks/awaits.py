@@ -89,6 +89,14 @@ class Awaits:
                     found[variables.get("done", 0)] = variables.get("todo", 0)
         return found
 
+    def child_process(self, calls: list[Call]) -> int:
+        """Returns the pid of the child whose end a task waits for, if it does."""
+        for call in in_asyncio(calls):
+            if call.frame.routine in (("subprocess.py", "wait"), ("subprocess.py", "communicate")):
+                pid = self._objects.attribute(call.variables.get("self", 0), "pid")
+                return self._objects.number(pid) or 0
+        return 0
+
     def name(self, calls: list[Call], future: int) -> str:
         """Returns what a task awaits as its source would spell it, such as "Queue.get"."""
         objects = self._objects
@@ -104,6 +112,8 @@ class Awaits:
                 return f"{owner}.{function}" if is_method else function
         if not future:
             return ""
+        if calls and calls[0].frame.function == "__aexit__" and self._named_in(calls):
+            return "TaskGroup"
         if self._futures.is_task(future):
             return "task"
         if objects.kind(future) == "_GatheringFuture":

@@ -34,7 +34,7 @@ _ENDED_BY = {
 _MOST_ALIKE = 8  # of the tasks that stand on the same line, and could all end one wait
 _LONGEST_ERROR = 300
 
-Tie = Literal["holds", "will end", "has in store"]  # of a thread to an object
+Tie = Literal["holds", "will end", "was given", "has in store"]  # of a thread to an object
 
 
 def add_completers(dump: Dump, inspection: Inspection) -> None:
@@ -201,6 +201,8 @@ class _Search:
             ties.insert(0, "holds")
         elif wait.kind in ("futures", "signal"):
             ties.append("has in store")
+        if wait.kind == "futures" and waiter.task:
+            ties.insert(1, "was given")
         for tie in ties:
             tied = [self._tied(pid, tie, methods) for pid in pids]
             threads = (each for table in tied for key in wanted for each in table.get(key, ()))
@@ -241,6 +243,8 @@ class _Search:
                 objects = self._deeds.held(own, thread)
             elif tie == "will end":
                 objects = self._deeds.receivers(own, thread, methods)
+            elif tie == "was given":
+                objects = self._given_to(own, thread)
             else:
                 objects = self._deeds.in_store(own, thread, methods)
             for key in identities(own, pid, objects):
@@ -249,6 +253,14 @@ class _Search:
                 if not thread.task or alike[place] <= _MOST_ALIKE:
                     found.setdefault(key, []).append(thread)
         return found
+
+    def _given_to(self, own: Interpreter, thread: LiveThread) -> list[int]:
+        """A thread with no loop has a use for one of asyncio's futures only if it is to end it."""
+        loops = self._inspection.loops.get(thread.pid, ())
+        if thread.task or any(loop.tid == thread.tid for loop in loops):
+            return []
+        found = (obj for call in thread.calls for obj in call.variables.values())
+        return [obj for obj in found if "_asyncio.Future" in own.objects.class_names(obj)]
 
     def _find_dead(self, pid: int) -> list[DeadTask]:
         own = pid in self._inspection.loops and self._interpreter(pid)

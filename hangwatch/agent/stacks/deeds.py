@@ -143,7 +143,10 @@ def _attributes(nodes: list[ast.AST], names: Methods) -> list[ast.Attribute]:
 
 
 def _has_varying_receiver(nodes: list[ast.AST], methods: Methods) -> bool:
-    receivers = [part for node in _attributes(nodes, methods) for part in ast.walk(node.value)]
+    # An event's `set` takes no argument, but a gauge's does.
+    with_arguments = {node.func for node in nodes if isinstance(node, ast.Call) and node.args}
+    ending = (n for n in _attributes(nodes, methods) if n.attr != "set" or n not in with_arguments)
+    receivers = [part for node in ending for part in ast.walk(node.value)]
     names = (node for node in nodes if isinstance(node, ast.Name))
     assigned = {name.id for name in names if receivers and isinstance(name.ctx, ast.Store)}
     return any(isinstance(n, ast.Call) or getattr(n, "id", "") in assigned for n in receivers)

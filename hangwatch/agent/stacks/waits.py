@@ -43,6 +43,7 @@ _IN_ASYNCIO: dict[str, dict[str, Kind]] = {
     "queues.py": _QUEUE,
     "locks.py": {"acquire": "lock", "wait": "signal"},
 }
+_PASSING_ON = (("tasks.py", "_wait"), ("tasks.py", "wait_for"))
 _CONSTANT = ("int", "float", "str", "NoneType", "module", "type", "function")
 _LOADERS = known("loaders")
 
@@ -97,9 +98,7 @@ def wait_of_task(task: LiveThread) -> ObjectWait | None:
         if kind := kinds.get(call.frame.function):
             return ObjectWait(kind, [call.variables.get("self", 0)], call)
     # asyncio's other functions make futures that only the loop completes.
-    only_passes_on = all(
-        call.frame.function in ("wait", "_wait", "wait_for") for call in inside[:1]
-    )
+    only_passes_on = all(call.frame.routine in _PASSING_ON for call in inside[:1])
     if task.awaited and task.calls and only_passes_on:
         return ObjectWait("futures", list(task.awaited), task.calls[0])
     return None

@@ -70,6 +70,9 @@ class Candidates:
             return LOCKED
         return PAUSED
 
+    def _precedence(self, thread: Thread) -> tuple[int, bool]:
+        return self.suspicion(thread), not thread.task or stacks.works_for_user(thread)
+
     def _suspicion_of_task(self, task: Thread, depth: int) -> int:
         """A task is as suspect as the most suspect of those that it waits for."""
         if task is self.thread:
@@ -101,7 +104,7 @@ class Candidates:
     def any_of(self, threads: Iterable[Thread], certainty: Certainty) -> list[Edge]:
         """Returns an edge to each of these, the most suspect first."""
         places = {id(thread): index for index, thread in enumerate(self._dump.threads)}
-        ordered = sorted(threads, key=self.suspicion, reverse=True)
+        ordered = sorted(threads, key=self._precedence, reverse=True)
         nodes = (ThreadNode(self._waiter.rank, places[id(thread)]) for thread in ordered)
         return [edge_to(node, certainty, is_optional=len(ordered) > 1) for node in nodes]
 
@@ -114,6 +117,8 @@ def _own_suspicion(task: Thread) -> int:
         return AT_REST
     if task.requests:
         return BLOCKED
+    if wait and wait.awaits == "set" and not stacks.works_for_user(task):
+        return AT_REST  # `create_task(stop.wait())`, which is raced against the work
     if wait is None or wait.awaits == "producer":  # it is ready to run, or has nothing to do
         return PAUSED
     return LOCKED

@@ -146,6 +146,16 @@ async def waits_from_thread():
     await future
 
 
+def ends_given(future):
+    time.sleep(600)
+
+
+async def waits_given():
+    future = asyncio.get_running_loop().create_future()
+    start_thread(ends_given, future)
+    await asyncio.wait([future])
+
+
 # A loop that is held up
 
 

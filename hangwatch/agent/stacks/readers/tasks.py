@@ -160,6 +160,9 @@ class _Reading:
         frames = self._annotate(tuple(call.frame for call in live.calls))
         task = Task(loop.tid, self._awaits.name(live.calls, live.future))
         completers = self._completers([*self._awaited[live.task], *live.awaited])
+        child = self._awaits.child_process(live.calls)
+        if (child, child) in self._inspection.threads:
+            completers = (Completer(child, child, exact=True),)
         if loop.is_held_up:
             completers = (Completer(self._pid, loop.tid, exact=True),)
         return Thread(self._pid, name, frames, live.tid, completers=completers or None, task=task)

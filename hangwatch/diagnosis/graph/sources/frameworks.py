@@ -14,7 +14,7 @@ _ENGINES = known("engine")
 class FrameworkWaits(Source):
     def of_thread(self, node: ThreadNode) -> list[Edge]:
         thread = thread_of(self.view, node)
-        if thread is None:
+        if thread is None or thread.task:
             return []
         awaits_engine = node.index == 0 and _awaits_engine(self.view.ranks[node.rank], thread)
         in_loader = stacks.in_loader(thread) and (awaits_engine or not stacks.is_running(thread))
