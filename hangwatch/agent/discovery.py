@@ -5,9 +5,11 @@ from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
 
+from hangwatch.agent.flightlog.ray_board import RayBoards
 from hangwatch.agent.flightlog.reader import FlightLog
 from hangwatch.agent.flightlog.version import other_version
 from hangwatch.agent.rank import RankAgent
+from hangwatch.agent.ray_process import RayProcess
 from hangwatch.agent.system import proc
 from hangwatch.agent.system.blockers import blocker_of
 from hangwatch.agent.system.family import is_of_run
@@ -39,6 +41,7 @@ class Discovery:
         self.twins: list[RankAgent] = []  # they wait to join in a seat that another process has
         self._strangers: set[int] = set()
         self._latecomers: dict[Process, float] = {}  # and when each was last seen to be one
+        self.ray_boards = RayBoards(folder)
         self._scanned = self._sought = 0.0
         self.other_probe = ""  # the version of a probe that is not ours, and whose log is not read
 
@@ -48,6 +51,7 @@ class Discovery:
         if now - self._scanned >= _SCAN_EVERY_S:
             self._scanned = now
             self._scan()
+            self.ray_boards.remove_ended()
         by_seat: dict[str, list[RankAgent]] = {}
         for agent in sorted(self._candidates(), key=lambda each: (each.started, each.pid)):
             by_seat.setdefault(str(agent.seat), []).append(agent)
@@ -105,16 +109,23 @@ class Discovery:
         return [*self._unlogged.values(), *logged]
 
     def _launches(self, name: str, agent: RankAgent) -> bool:
-        return name in self._launchers or bool(agent.log and agent.log.has(layout.LAUNCHING))
+        if agent.log and agent.log.has(layout.LAUNCHING):
+            return True
+        return name in self._launchers and agent.ray is None  # a driver goes on calling its ranks
 
     def _open_logs(self) -> None:
         with suppress(OSError):
-            for name in os.listdir(self._folder):
+            names = os.listdir(self._folder)
+            for name in names:
                 stem = name.removesuffix(layout.LOG_SUFFIX)
                 if stem != name and stem not in self._logged:
                     with suppress(OSError, ValueError):
                         self.other_probe = self.other_probe or other_version(self._folder / name)
                         self._add(stem, FlightLog(self._folder / name))
+            self.ray_boards.open_new(names)
+        for agent in self._logged.values():
+            if agent.ray is None and (board := self.ray_boards.by_pid.get(agent.pid)):
+                agent.ray = RayProcess(board, self.ray_boards)
 
     def _add(self, name: str, log: FlightLog) -> None:
         pid = log.words[layout.AT_PID]

@@ -100,8 +100,9 @@ class _Process:
 
 
 class Others:
-    def __init__(self, run_id: str, host: str) -> None:
-        self._run_id, self._host = run_id, host
+    def __init__(self, run_id: str, host: str, enlisted: Collection[int] = ()) -> None:
+        """`enlisted` has, at any time, those that nothing else shows to be the command's."""
+        self._run_id, self._host, self._enlisted = run_id, host, enlisted
         self._processes: dict[int, _Process] = {}
         self._pool = ThreadPoolExecutor(_MOST_AT_ONCE)
         self._recent: TTLCache[int, Future[Dump]] = TTLCache(inf, _SHARED_S)
@@ -153,7 +154,7 @@ class Others:
         """Returns those that are in no rank's dump, or in one another's."""
         covered = set(ranks)
         found: dict[int, _Process] = {}
-        everyone = members.members(self._run_id, ranks)
+        everyone = members.members(self._run_id, {*ranks, *self._enlisted})
         for pid in everyone:
             status = proc.stat(pid)
             if pid in ranks:

@@ -13,6 +13,7 @@ from hangwatch.agent.flightlog.nccl import NcclReader
 from hangwatch.agent.flightlog.progress import ThreadProgress
 from hangwatch.agent.flightlog.reader import FlightLog, Ring, number
 from hangwatch.agent.helpers import Helper
+from hangwatch.agent.ray_process import RayProcess
 from hangwatch.agent.roles import KeptRole
 from hangwatch.agent.sampler import NO_RANKS, RankRoles, Sampler, ThreadRoles
 from hangwatch.agent.servers import Server
@@ -91,6 +92,7 @@ class RankAgent:
         self._period: quiet_period.QuietPeriod | None = None
         self._sampler = Sampler(pid)
         self._server = Server(pid)
+        self.ray: RayProcess | None = None
         self._helper = Helper(pid, self.environment.get(VARIABLE))
         self._stacks_seen: tuple[Dump, tuple[int, ...]] | None = None  # for the next sample
         self._threads = ThreadProgress(pid, self.log) if self.log else None
@@ -145,6 +147,8 @@ class RankAgent:
                 self._asked_until = now + _ROUND_S
             recent = recent_count(seat.size, asked=now < self._asked_until)
             busy_threads = self._read_log(self.log, state, now, in_full or not status, recent)
+        if self.ray and self.ray.drives(state):
+            state.drives, state.marker = True, max(state.marker, self.ray.moved_at(now))
         if not state.probed:
             self._watch_from_outside(state, now)
         last_call = max((now - o.age for o in state.recent if o.kind != "finalize"), default=0.0)
@@ -322,8 +326,9 @@ class RankAgent:
             sample = self._sampler.take(now, roles, closely)
             sample.probed, sample.nbytes = state.probed, state.progress.nbytes
             sample.talked_at, sample.compiles = self._talked_at, state.phase == COMPILE
-            sample.awaits_request = self._server.awaits_request(state, sample)
+            sample.awaits_request = self._server.awaits_request(state, sample, self.ray)
             sample.is_helper = self._helper.is_unneeded(state, self._period.activity)
+            sample.is_helper |= self.ray is not None and self.ray.is_idle(state, sample)
             was_woken = last is not None and self.stacks.disturbed_at > last.at
             sample.disturbed = was_woken or self.stacks.is_tracing
             if self._stacks_seen:

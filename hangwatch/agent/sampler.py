@@ -12,6 +12,7 @@ from hangwatch.agent.system.network import network_bytes
 from hangwatch.agent.system.wakers import wakers_of
 from hangwatch.model.sample import ProcessSample, Role, Sample, ThreadSample, Traffic
 from hangwatch.model.stack import Blocker
+from hangwatch.probe import launchers
 from hangwatch.probe.frameworks import known
 
 # Past these a rank is never found to be surely idle.
@@ -80,7 +81,8 @@ class Sampler:
         """Returns the descendants, less other ranks: Lightning's first is parent to the rest."""
         own = [self._pid]
         for child, parent in proc.descendants(self._pid).items():
-            if parent in own and child not in roles.other_ranks:
+            is_its_own = parent in own and child not in roles.other_ranks
+            if is_its_own and not launchers.is_of_cluster(proc.command(child)):
                 own.append(child)
         return own[1:]
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from cachetools.func import ttl_cache
 
+from hangwatch.agent.ray_process import RayProcess
 from hangwatch.agent.system import proc, sockets, syscalls
 from hangwatch.agent.system.blockers import awaited_descriptors
 from hangwatch.model.rank import RankState
@@ -36,12 +37,14 @@ class Server:
             if not launchers.is_no_rank(proc.command(pid), {})
         ]
 
-    def awaits_request(self, state: RankState, sample: Sample) -> bool:
+    def awaits_request(
+        self, state: RankState, sample: Sample, ray: RayProcess | None = None
+    ) -> bool:
         """Tells whether some thread waits for clients, and no client waits for an answer."""
         if state.life != "running" or sample.main.role == "calling":
             return False
         found = False
-        for pid, tid, is_native in self._listeners(state, sample):
+        for pid, tid, is_native in self._listeners(state, sample, ray):
             if inodes := _awaited_sockets(pid, tid):
                 by_inode, unanswered = _served_ports()
                 ports = {by_inode[inode] for inode in inodes & by_inode.keys()}
@@ -51,13 +54,15 @@ class Server:
                 found |= bool(ports)
         return found
 
-    def _listeners(self, state: RankState, sample: Sample) -> Iterator[tuple[int, int, bool]]:
+    def _listeners(
+        self, state: RankState, sample: Sample, ray: RayProcess | None
+    ) -> Iterator[tuple[int, int, bool]]:
         """Yields the threads that may take its requests: pid, tid, and whether it is native."""
         pid = self._pid
         yield pid, sample.main_tid, False
         for front in self._fronts:
             yield front, front, False
-        if _is_otherwise_engaged(state, sample):
+        if _is_otherwise_engaged(state, sample) or (ray and ray.is_waiting):
             return
         threads = sample.processes[pid].threads
         for tid, thread in threads.items():
@@ -67,6 +72,8 @@ class Server:
             return
         for child in sample.processes.keys() - {pid}:
             yield child, child, False
+        if ray:  # whose threads listen in every driver and worker
+            return
         for tid in proc.threads(pid)[:_MOST_THREADS]:
             is_unknown = tid not in threads or threads[tid].role == "other"
             name = proc.read_short(f"/proc/{pid}/task/{tid}/comm")

@@ -178,6 +178,7 @@ class RankState(Record):
     is_steady: bool = False  # it keeps making steps, so its agent will look less often
     is_saving: bool = False  # it or a child is writing what may be a checkpoint
     role: str = ""  # its script, actor class or process title
+    drives: bool = False  # it has called Ray, and its marker moves with its calls
     signature: int = 0  # the same for ranks that wait alike, or 0: see diagnosis/classes.py
 
     def has_been_idle(self, seconds: float) -> bool:
@@ -227,7 +228,8 @@ class RankState(Record):
 
     @property
     def has_progressed(self) -> bool:
-        return bool(self.progress.steps or self.progress.operations or self.progress.phase_seconds)
+        done = self.progress
+        return bool(done.steps or done.operations or done.phase_seconds or self.drives)
 
     @property
     def has_failed(self) -> bool:

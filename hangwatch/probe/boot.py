@@ -17,12 +17,27 @@ from .settings import (
 __all__ = ["marks"]  # hangwatch.step() looks for it in sys.modules
 
 
+def _settings() -> Settings:
+    """Returns those of the run that this process works for.
+
+    A Ray worker has its driver's as the forwarded variable, and may have others from a command that
+    started its node. Those hold only if that command joins another's run, and so starts no agents.
+    """
+    forwarded = os.environ.get(FORWARDED_VARIABLE)
+    settings = Settings.decode(os.environ.get(VARIABLE) or os.environ[FORWARDED_VARIABLE])
+    if forwarded and settings.agent_command and "RAY_RAYLET_PID" in os.environ:
+        if VARIABLE in os.environ:
+            os.environ[VARIABLE] = forwarded
+        return Settings.decode(forwarded)
+    return settings
+
+
 def _start() -> None:
     if FORWARDED_ATTEMPT_VARIABLE in os.environ:
         os.environ.setdefault(ATTEMPT_VARIABLE, os.environ[FORWARDED_ATTEMPT_VARIABLE])
     imports.keep_current_folder()
     faults.start()
-    settings = Settings.decode(os.environ.get(VARIABLE) or os.environ[FORWARDED_VARIABLE])
+    settings = _settings()
     folder = logs_path(settings.run_id, settings.logs_root)
     variables.install(folder)
     membership.start(settings)

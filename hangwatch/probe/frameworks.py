@@ -17,7 +17,7 @@ class Framework:
 COLUMNS = {
     "launchers": "programs and modules that start ranks, and are none themselves",
     "servers": "names of the compiled programs that it starts beside a rank",
-    "daemons": "paths of its programs that are no ranks, unless its adapter says so",
+    "daemons": "paths or titles of its programs that are no ranks, unless its adapter says so",
     "titles": "parts of the names that those give themselves",
     "libraries": "the beginnings of its shared libraries' names",
     "calls_mpi": "files of shared libraries whose MPI calls an adapter records, or nothing should",
@@ -200,7 +200,7 @@ FRAMEWORKS = {
     "ray": Framework(
         {
             "ray._raylet": "adapters.ray.core",
-            "ray._private.worker": "adapters.ray.kills",
+            "ray._private.worker": "adapters.ray.session",
             "ray.util.placement_group": "adapters.ray.kills",
             "ray.train.v2.api.data_parallel_trainer": "adapters.ray.driver",
             f"{_RAY_TRAIN}.collective_impl": "adapters.ray.worker",
@@ -208,7 +208,13 @@ FRAMEWORKS = {
             f"{_RAY_TRAIN}.worker_group.thread_runner": "adapters.ray.worker",
         },
         launchers=("ray",),
-        daemons=("-packages/ray/", "ray.util.client.server"),
+        daemons=(
+            "-packages/ray/",
+            "ray.util.client.server",
+            "ray::DashboardAgent",
+            "ray::RuntimeEnvAgent",
+            "ray-dashboard-",
+        ),
         titles=("ray::",),
         service_threads=(
             "ray._private.gc_collect_manager",

@@ -126,6 +126,11 @@ def is_no_rank(command: Sequence[str], env: Mapping[str, str]) -> bool:
     if "".join(command[:1]).rpartition("/")[2] in known("servers"):
         return True
     program = next((word for word in command[1:] if not word.startswith("-")), "")
-    if is_in(program, known("daemons")) or is_in("".join(command[:1]), known("titles")):
-        return True
-    return program.rpartition("/")[2] in known("launchers")
+    return is_of_cluster(command) or program.rpartition("/")[2] in known("launchers")
+
+
+def is_of_cluster(command: Sequence[str]) -> bool:
+    """Tells whether this process is one of Ray's daemons or workers, which serve any job."""
+    first = "".join(command[:1])
+    program = next((word for word in command[1:] if not word.startswith("-")), "")
+    return is_in(f"{first} {program}", known("daemons")) or is_in(first, known("titles"))

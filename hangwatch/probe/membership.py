@@ -125,6 +125,23 @@ def trains() -> None:
         _sit(launchers.solo_seat(os.getpid()), _TRAINS)
 
 
+def may_drive() -> bool:
+    """Tells whether a process that connects to a cluster is the job's, and not one of Ray's own."""
+    if seat is None:
+        trains()
+    return seat is not None
+
+
+def enlist() -> str:
+    """Sees to it that this host has an agent, though it may have no rank. Returns its folder."""
+    folder = logs_folder(_settings.run_id, _settings.logs_root)
+    if seat is None:
+        agent_starter.ensure_agent(_settings, folder)
+        agent_starter.find_tracer(_settings, folder)
+        agent_starter.allow_tracing()
+    return folder
+
+
 def _is_helper() -> bool:
     command = launchers.command_of(os.getpid())
     forked = command == launchers.command_of(os.getppid())

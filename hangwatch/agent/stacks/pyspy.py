@@ -108,15 +108,18 @@ def _add_kernel_ids(pid: int, entries: list[dict[str, Any]]) -> None:
     """Fills in the kernel's thread ids where py-spy has left them out.
 
     Before Python 3.11, py-spy knows them only if it may pause the process.
-
-    Python's id of a thread is the address of the C library's record of it, which has the kernel's.
     """
     alive = set(proc.threads(pid))
     for entry in entries:
         if not entry.get("os_thread_id"):
-            raw = proc.memory(pid, entry.get("thread_id", 0) + _TID_OFFSET, 4)
-            if (tid := int.from_bytes(raw, sys.byteorder)) in alive:
+            tid = kernel_id(pid, entry.get("thread_id", 0))
+            if tid in alive:
                 entry["os_thread_id"] = tid
+
+
+def kernel_id(pid: int, ident: int) -> int:
+    """Python's id of a thread is the address of the C library's record, which has the kernel's."""
+    return int.from_bytes(proc.memory(pid, ident + _TID_OFFSET, 4), sys.byteorder)
 
 
 def _thread(pid: int, entry: dict[str, Any], native: bool) -> Thread:

@@ -11,8 +11,8 @@ from hangwatch.probe.frameworks import is_in, known
 _TITLES, _DAEMONS = known("titles"), known("daemons")
 
 
-def members(run_id: str, ranks: Collection[int]) -> list[int]:
-    """Returns the living ones, each after its parent.
+def members(run_id: str, known_pids: Collection[int]) -> list[int]:
+    """Returns the living ones, each after its parent. `known_pids` are among them.
 
     Descent counts too, since a process that sets its title overwrites its variables in /proc.
     """
@@ -20,7 +20,7 @@ def members(run_id: str, ranks: Collection[int]) -> list[int]:
         pid for pid in proc.numbered("/proc") if is_of_run(pid, proc.environment(pid), run_id)
     )
     found: set[int] = set()
-    for pid in sorted({*ranks, *marked}):
+    for pid in sorted({*known_pids, *marked}):
         if pid not in found:
             found |= {pid, *proc.descendants(pid)}
     found -= {os.getpid(), *proc.descendants(os.getpid())}
@@ -30,7 +30,9 @@ def members(run_id: str, ranks: Collection[int]) -> list[int]:
 def is_machinery(pid: int) -> bool:
     """Tells a launcher or a framework's daemon, which runs none of the user's code."""
     command = proc.command(pid)
-    return not _is_worker(command) and (_is_daemon(command) or launchers.is_no_rank(command, {}))
+    title = "".join(command[:1])
+    is_worker = title.startswith(_TITLES) and not is_in(title, _DAEMONS)
+    return not is_worker and launchers.is_no_rank(command, {})
 
 
 def own_descendants(pid: int, strangers: Collection[int]) -> dict[int, int]:
@@ -40,17 +42,7 @@ def own_descendants(pid: int, strangers: Collection[int]) -> dict[int, int]:
     """
     found: dict[int, int] = {}
     for child, parent in proc.descendants(pid).items():
-        if (parent == pid or parent in found) and child not in strangers:
-            command = proc.command(child)
-            if not (_is_worker(command) or _is_daemon(command)):
-                found[child] = parent
+        is_below = (parent == pid or parent in found) and child not in strangers
+        if is_below and not launchers.is_of_cluster(proc.command(child)):
+            found[child] = parent
     return found
-
-
-def _is_worker(command: list[str]) -> bool:
-    return "".join(command[:1]).startswith(_TITLES)
-
-
-def _is_daemon(command: list[str]) -> bool:
-    script = next((word for word in command[1:] if not word.startswith("-")), "")
-    return is_in("".join(command[:1]), _DAEMONS) or is_in(script, _DAEMONS)

@@ -18,21 +18,24 @@ if TYPE_CHECKING:
 _SITE = os.path.join(os.path.dirname(membership.__file__), "site")
 
 
-def _with_probe(runtime_env: Any) -> dict[str, Any]:
+def with_probe(runtime_env: Any, variable: str) -> dict[str, Any]:
     """Returns the workers' runtime environment with the two variables that turn the probe on."""
     ray, own = sys.modules["ray"], dict(runtime_env.get("env_vars") or {})
     jobs = ray.get_runtime_context().runtime_env.get("env_vars") if ray.is_initialized() else None
-    # Ray fills in the last from the node on which the worker starts.
-    path = own.get("PYTHONPATH") or (jobs or {}).get("PYTHONPATH") or "${PYTHONPATH}"
-    own["PYTHONPATH"] = _SITE + os.pathsep + path
-    own[VARIABLE] = os.environ.get(VARIABLE) or os.environ[FORWARDED_VARIABLE]
+    # Ray fills in the last from the node on which the worker starts. Where that has none, Ray
+    # would leave an empty entry for "${PYTHONPATH}", and that means the current folder.
+    path = own.get("PYTHONPATH") or (jobs or {}).get("PYTHONPATH") or "$PYTHONPATH"
+    if _SITE not in path.split(os.pathsep):
+        path = _SITE + os.pathsep + path
+    own["PYTHONPATH"] = path
+    own[variable] = os.environ.get(VARIABLE) or os.environ[FORWARDED_VARIABLE]
     return {**runtime_env, "env_vars": own}
 
 
 def _before_fit(_caller: object, args: tuple[Any, ...], _kwargs: object) -> tuple[Any, Any]:
     config = args[0].run_config
     given = config.worker_runtime_env
-    config.worker_runtime_env = _with_probe(given or {})
+    config.worker_runtime_env = with_probe(given or {}, VARIABLE)
     log.flag(LAUNCHING)
     return config, given
 

@@ -1,0 +1,107 @@
+"""Plain Ray, with no Ray Train, and verl on it. Each runs on a real local cluster."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+
+from hangwatch.agent.rank import RankAgent
+from hangwatch.model.stack import innermost_user_frame
+from hangwatch.probe.launchers import Seat
+from tests.frameworks.running import assert_unharmed
+from tests.frameworks.test_ray import offline  # noqa: F401
+from tests.harness import PATIENCE_S, python_in, wait_until
+
+PROGRAMS = Path(__file__).with_name("programs")
+pytestmark = pytest.mark.usefixtures("offline")
+
+# For each waiting thread of ray_waits.py: the calls on the way, and the functions at its end.
+WAYS = {
+    "method": (["Scorer.score"], ["block", "score"]),
+    "queued": (["Scorer.ping"], ["block", "score"]),
+    "task": (["stuck_task"], ["block", "stuck_task"]),
+    "polling": (["stuck_task"], ["block", "stuck_task"]),
+    "argument": (["consume(stuck_task)"], ["block", "stuck_task"]),
+    "threaded": (["Threaded.serve"], ["block", "wanted", "serve"]),
+    "relayed": (["Threaded.relay", "Scorer"], ["block", "score"]),
+    "asynchronous": (["Engine.generate"], ["wanted", "generate"]),
+    "main": (["Engine.ask", "Scorer"], ["block", "score"]),
+}
+OBSTACLES = {
+    "unplaced_actor": ("Learner", "{CPU: 1, GPU: 2} (usage: 0/2 CPU, 0/0 GPU)"),
+    "unplaced_task": ("on_gpu", "{CPU: 1, GPU: 1} (usage: 0/2 CPU, 0/0 GPU)"),
+    "unplaced_group": ("placement group pool", "{CPU: 2} * 2 (usage: 0/2 CPU)"),
+}
+
+
+def start(jobs, request, program, *arguments, options=(), environment="stack"):
+    command = python_in(environment), PROGRAMS / program, *arguments
+    return jobs.run(*command, options=options, **request.getfixturevalue("offline"))
+
+
+def threads_of(driver):
+    """Those of a driver and of its workers, read as for a verdict."""
+
+    def dump(process):
+        agent = RankAgent(process.pid, "host", Seat("world", 0, 1))
+        return agent.dump(time.monotonic() + PATIENCE_S, interrupt=False)
+
+    workers = [each for each in driver.children(recursive=True) if each.name().startswith("ray::")]
+    with ThreadPoolExecutor(2) as pool:
+        return [thread for each in pool.map(dump, [driver, *workers]) for thread in each.threads]
+
+
+def functions(thread):
+    return [frame.function for frame in thread.frames if frame.is_users]
+
+
+def way_from(thread, threads):
+    names = []
+    while exact := [request for request in thread.requests if request.keys]:
+        (request,) = exact
+        names.append(request.name)
+        servers = ([each for each in threads if key in each.serves] for key in request.keys)
+        found = next(filter(None, servers), [])
+        if len(found) != 1:
+            return names, None
+        thread = found[0]
+    return names, functions(thread)
+
+
+def test_each_wait_leads_to_its_call_or_to_what_keeps_it_from_running(jobs, request, monkeypatch):
+    monkeypatch.setattr("hangwatch.agent.stacks.taker._SEARCH_S", PATIENCE_S)
+    job = start(jobs, request, "ray_waits.py")
+    job.await_output("driver")
+    driver = psutil.Process(int(job.stdout.partition("driver")[2].split()[0]))
+    threads, waiters, ways = [], {}, {}
+
+    def all_are_stuck():
+        threads[:] = threads_of(driver)
+        own = [t for t in threads if t.pid == driver.pid and t.requests]
+        waiters.update({innermost_user_frame(t.frames).function: t for t in own})
+        ways.update({name: way_from(waiters[name], threads) for name in WAYS.keys() & waiters})
+        return ways == WAYS and OBSTACLES.keys() <= waiters.keys()
+
+    wait_until(all_are_stuck, lambda: f"the waits, and not {ways}")
+    for name, (subject, detail) in OBSTACLES.items():
+        (obstacle,) = (each.obstacle for each in waiters[name].requests)
+        assert (obstacle.kind, obstacle.subject, obstacle.detail) == ("unplaced", subject, detail)
+
+    # A dead actor may be why one with several calls at once waits, and is nothing to any other.
+    _, died = waiters["asynchronous"].requests
+    assert (died.name, died.is_guess, died.obstacle.kind) == ("Producer.produce", True, "dead")
+    assert "its worker process has died" in died.obstacle.detail
+    assert len(waiters["method"].requests) == 1
+
+    workers = [thread for thread in threads if thread.pid != driver.pid]
+    assert any(thread.awaits_request for thread in workers)
+    assert not any(thread.awaits_request for thread in workers if functions(thread))
+    assert not any(thread.awaits_request for thread in threads if thread.pid == driver.pid)
+
+
+def test_results_errors_and_pickles_are_the_same(jobs, request):
+    command = python_in("stack"), PROGRAMS / "ray_results.py"
+    run = assert_unharmed(jobs, *command, **request.getfixturevalue("offline"))
+    assert (run["ranks_seen"], run["steps"]) == (1, 0)
