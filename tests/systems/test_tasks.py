@@ -11,7 +11,7 @@ from hangwatch.agent.rank import RankAgent
 from hangwatch.probe.launchers import Seat
 from tests.agent.test_completers import part
 from tests.frameworks.running import assert_unharmed
-from tests.harness import PYTHONS, mpirun, python_in
+from tests.harness import PYTHONS, mpirun, python_in, wait_until
 from tests.limits import SHORT_STALL
 
 PROGRAM = Path(__file__).parents[1] / "agent" / "programs" / "awaiting.py"
@@ -28,7 +28,15 @@ def dump_of(jobs, environment, program):
     job = jobs.bare(python, program, *["uvloop"] * (environment == "systems"))
     job.await_output("ready")
     agent = RankAgent(job.process.pid, "host", Seat("world", 0, 1))
-    return agent.dump(time.monotonic() + 120, interrupt=False)
+    seen = []
+
+    def when_still():
+        dump = agent.dump(time.monotonic() + 120, interrupt=False)
+        seen.append([thread.frames for thread in dump.threads])
+        runs = any(thread.blocker and thread.blocker.kind == "running" for thread in dump.threads)
+        return seen[-2:-1] == seen[-1:] and not runs and dump
+
+    return wait_until(when_still, "the waits to begin")
 
 
 def completers(dump, thread):
@@ -67,10 +75,10 @@ def test_a_crowd_of_tasks_is_cut_down_to_a_few_of_each_kind(jobs):
         async def odd():
             await asyncio.Event().wait()
         async def one(number):
-            await asyncio.create_task(odd() if number == 4321 else asyncio.sleep(600))
+            await asyncio.create_task(odd() if number == 2345 else asyncio.sleep(600))
         async def main():
             asyncio.get_running_loop().call_later(0.1, lambda: print("ready", flush=True))
-            await asyncio.gather(*map(one, range(10_000)))
+            await asyncio.gather(*map(one, range(5000)))
         asyncio.run(main())
     """
     dump = dump_of(jobs, "", jobs.script(source))
