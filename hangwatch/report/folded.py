@@ -18,7 +18,7 @@ def report_folded(findings: Findings) -> str:
         # The stacks of two moments must not add up.
         moment = f"job {incident.job_id} incident {incident.number} at {incident.time}"
         root = [moment] if len(findings.bundles) > 1 else []
-        programs = programs_in(evidence, None)
+        programs = programs_in(evidence, incident.verdict)
         for program in programs:
             role = [program.title] if len(programs) > 1 else []
             for names, count in _stacks(program.evidence):

@@ -8,6 +8,7 @@ from hangwatch.model.evidence import Evidence
 from hangwatch.model.ranges import name_ranks, parse_ranges
 from hangwatch.model.rank import RankState
 from hangwatch.model.verdict import ChainLink, Verdict
+from hangwatch.report.offspring import with_offspring_apart
 from hangwatch.report.wording import phrases
 
 _UNNAMED = "unnamed"
@@ -24,6 +25,7 @@ class Program(NamedTuple):
     role: str
     evidence: Evidence  # lone processes are numbered in it as if they were ranks
     is_job: bool
+    is_own: bool = False  # it is the one whose incident this is
     copy: int = 0  # counts from 1, among several jobs of one role
 
     @property
@@ -86,13 +88,28 @@ def programs_of(worlds: Iterable[Evidence]) -> list[Program]:
 
 def programs_in(evidence: Evidence, verdict: Verdict | None) -> list[Program]:
     """Returns an incident's own job and all the others. The end of the chain comes first."""
-    rest = programs_of(evidence.others)
-    own = as_job(evidence)
-    if rest and any(state.is_lone for state in evidence.ranks.values()):
-        own = own._replace(is_job=False)
-    jobs = [own, *(each._replace(copy=0) for each in rest if each.is_job)]
-    programs = [*_numbered(jobs), *(each for each in rest if not each.is_job)]
-    chain = verdict.chain[-_MOST_LINKS:] if verdict and rest else ()
+    worlds = [evidence]
+    if not (verdict and verdict.culprits):  # or else a child's line may be the culprit's own
+        worlds = with_offspring_apart(evidence)
+    rest = programs_of([*worlds[1:], *_others(evidence)])
+    is_lone = any(state.is_lone for state in evidence.ranks.values())
+    own = as_job(worlds[0])._replace(is_own=True, is_job=not (rest and is_lone))
+    if not rest:
+        return [own]
+    return _along_the_chain(_numbered([own, *rest]), verdict)
+
+
+def programs_beside(evidence: Evidence, verdict: Verdict | None) -> list[Program]:
+    """Returns only those whose stacks are in none of the job's own dumps."""
+    return _along_the_chain(programs_of(_others(evidence)), verdict)
+
+
+def _others(evidence: Evidence) -> list[Evidence]:
+    return [world for other in evidence.others for world in with_offspring_apart(other)]
+
+
+def _along_the_chain(programs: list[Program], verdict: Verdict | None) -> list[Program]:
+    chain = verdict.chain[-_MOST_LINKS:] if verdict else ()
 
     def last_link(program: Program) -> int:
         return max((at for at, link in enumerate(chain) if program.holders_of(link)), default=-1)
@@ -125,9 +142,13 @@ def _add(pool: Evidence, world: Evidence) -> None:
     pool.size += 1
 
 
-def _numbered(jobs: list[Program]) -> Iterable[Program]:
-    totals = Counter(job.role for job in jobs if job.is_job)
+def _numbered(programs: list[Program]) -> list[Program]:
+    totals = Counter(each.role for each in programs if each.is_job)
     seen: Counter[str] = Counter()
-    for job in jobs:
-        seen[job.role] += 1
-        yield job._replace(copy=seen[job.role]) if totals[job.role] > 1 else job
+    numbered = []
+    for program in programs:
+        if program.is_job and totals[program.role] > 1:
+            seen[program.role] += 1
+            program = program._replace(copy=seen[program.role])
+        numbered.append(program)
+    return numbered

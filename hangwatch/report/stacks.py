@@ -11,7 +11,7 @@ from hangwatch.model.ranges import format_ranges
 from hangwatch.model.rank import RankState
 from hangwatch.model.run import Bundle
 from hangwatch.model.stack import Dump, Frame
-from hangwatch.report.programs import Program, programs_in
+from hangwatch.report.programs import Program, programs_beside, programs_in
 from hangwatch.report.tree import Node, Stacks, ending_stacks, gaps, merge, native_stacks
 from hangwatch.report.wording import phrases
 
@@ -69,22 +69,21 @@ def stack_lines(bundle: Bundle) -> Iterator[str]:
     programs = programs_in(bundle.evidence, bundle.incident.verdict)
     for program in programs:
         if len(programs) > 1:
-            yield from heading_lines(program)
+            yield from _heading_lines(program)
         yield from program_lines(program)
 
 
 def other_lines(bundle: Bundle) -> Iterator[str]:
     """Yields all that is known of the programs beside the incident's own job."""
-    for program in programs_in(bundle.evidence, bundle.incident.verdict):
-        if program.evidence is not bundle.evidence:
-            yield ""
-            yield from heading_lines(program)
-            yield from program_lines(program, all_native=True)
-            if program.is_job:
-                yield from operation_lines(program.evidence)
+    for program in programs_beside(bundle.evidence, bundle.incident.verdict):
+        yield ""
+        yield from _heading_lines(program)
+        yield from program_lines(program, all_native=True)
+        if program.is_job:
+            yield from operation_lines(program.evidence)
 
 
-def heading_lines(program: Program) -> Iterator[str]:
+def _heading_lines(program: Program) -> Iterator[str]:
     yield from (f"=== {program.title}: {program.whereabouts} ===", "")
 
 

@@ -104,13 +104,12 @@ def remarks(bundle: Bundle) -> Iterator[tuple[str, str]]:
 
 
 def _contents(evidence: Evidence) -> str:
-    def count(*worlds: Evidence) -> int:
-        return sum(dump.source != "none" for world in worlds for dump in world.dumps.values())
-
-    if not count(evidence):
+    dumped = sum(dump.source != "none" for dump in evidence.dumps.values())
+    if not dumped:
         return "Evidence"
-    text = f"Stacks of {count(evidence):,}/{evidence.size:,} ranks"
-    if others := count(*evidence.others):
+    text = f"Stacks of {dumped:,}/{evidence.size:,} ranks"
+    dumps = (dump for world in evidence.others for dump in world.dumps.values())
+    if others := sum(len({t.pid for t in dump.threads if t.frames}) for dump in dumps):
         text += f" and {others:,} other process{'es' * (others > 1)}"
     return text
 

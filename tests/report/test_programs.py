@@ -112,6 +112,31 @@ def test_a_ranks_own_tasks_and_children_are_told_apart():
     }
 
 
+def test_a_launchers_servers_go_by_their_own_roles_and_pids(show):
+    found = system()
+    *_, reward, rollout = found.evidence.others
+    launcher = process("launch.py", 40, Thread(0, "MainThread", (ASK,)))
+    dump = launcher.dumps[0]
+    dump.parents = {41: 40, 4411: 41, 4412: 4411, 4400: 40}
+    dump.roles = {41: "sh", 4411: "reward.py", 4412: "reward.py", 4400: "rollout.py"}
+    dump.threads += (Thread(41, "sh"), Thread(4412, "MainThread", (SAMPLE,)))
+    dump.threads += reward.dumps[0].threads + rollout.dumps[0].threads
+    found.evidence.others = (launcher,)
+    page = show(findings(found))
+    assert page.texts(".program > summary") == [
+        "reward.py pid 4411 on node-9",
+        "rollout.py pid 4400 on node-9",
+        "train.py ranks 0-3 on node-0",
+        "launch.py pid 40 on node-9",
+    ]
+    assert len(page.texts(".guilty")) == 1
+    lines = FORMATS["folded"](findings(found)).splitlines()
+    assert [line.split(";")[:2] for line in lines if ";child" in line] == [
+        ["launch.py", "child processes"],
+        ["reward.py", "child processes that run reward.py"],
+    ]
+
+
 def test_folded_stacks_begin_with_the_role_and_count_processes():
     lines = FORMATS["folded"](findings(system())).splitlines()
     assert {line.partition(";")[0] for line in lines} == set(ROLES)

@@ -49,6 +49,7 @@ def incident_view(bundle: Bundle) -> IncidentView:
     parting = first_difference(view, kind, cause, colours.blamed)
     groups = groups_of(bundle)
     programs, programs_left_out = program_stacks(bundle, colours)
+    is_system = bool(bundle.evidence.others) or len(programs) > 1
     return IncidentView(
         incident=bundle.incident,
         groups=[(_chip(group, colours), group) for group in groups],
@@ -56,7 +57,7 @@ def incident_view(bundle: Bundle) -> IncidentView:
         map=rank_map(view, colours),
         hops=hops_of(verdict, groups),
         end=far_end(verdict),
-        role=as_job(bundle.evidence).role if bundle.evidence.others else "",
+        role=as_job(bundle.evidence).role if is_system else "",
         programs=programs,
         programs_left_out=programs_left_out,
         lineup=lineup(view, colours, at_rest=kind in ("hang", "crash"), parting=parting),

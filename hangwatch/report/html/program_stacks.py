@@ -28,21 +28,23 @@ def program_stacks(bundle: Bundle, colours: Colours) -> tuple[list[ProgramStacks
     """Returns those that the page has room for, and how many others there are."""
     verdict = bundle.incident.verdict
     end = far_end(verdict)
-    links = [link for link in verdict.chain[-_MOST_LINKS:] if link.world] if verdict else []
+    links = verdict.chain[-_MOST_LINKS:] if verdict else ()
     programs = programs_in(bundle.evidence, verdict)
+    if len(programs) == 1 and end is None:
+        links = ()  # its culprits' lines say it all
     found = []
     for program in programs[:_MOST_PROGRAMS]:
-        is_own = program.evidence is bundle.evidence
         passed = [link for link in links if program.holders_of(link)]
         marks = _marks(program, passed, end)
-        if is_own:
+        if program.is_own:
             culprits = {rank: culprit.frame for rank, culprit in colours.culprits.items()}
             marks = Marks(
                 partial(_own_chip, program, colours), marks.blamed | culprits, marks.passed
             )
         if stacks := stack_trees(program.evidence, marks):
             chip = _chip(program.title, bool(marks.blamed), bool(passed))
-            found.append(ProgramStacks(chip, program.whereabouts, is_own or bool(passed), stacks))
+            is_open = program.is_own or bool(passed)
+            found.append(ProgramStacks(chip, program.whereabouts, is_open, stacks))
     return found, len(programs[_MOST_PROGRAMS:])
 
 
