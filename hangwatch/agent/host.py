@@ -392,7 +392,7 @@ class HostAgent:
             file.write(str(os.getpid()))
         remove_leftovers(self._folder)
         self._discovery = Discovery(run_id, self._folder, self._host)
-        self._others = Others(run_id, self._host, self._discovery.ray_boards.by_pid)
+        self._others = Others(run_id, self._host, self._folder, self._discovery.ray_boards.by_pid)
         self._endings = Endings(run_id, lambda *rank: self.on_rank(*rank))
 
     def _end_run(self) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from math import inf
+from pathlib import Path
 from typing import NamedTuple
 
 from cachetools import TTLCache
@@ -47,10 +48,11 @@ class _Counts(NamedTuple):
 class _Process:
     """One that is no rank, with the descendants that work for it."""
 
-    def __init__(self, pid: int, started: int, host: str) -> None:
+    def __init__(self, pid: int, started: int, host: str, logs: Path) -> None:
         self.pid, self.started, self._host = pid, started, host
         self.world = f"{NO_RANK}{host}.{pid}"
         self.sources = Sources(pid)
+        self.sources.logs_folder = logs
         self.stacks = StackTaker(pid, self.sources)
         self.tree: Collection[int] = (pid,)
         self._first_seen = self._last_work = time.monotonic()
@@ -100,9 +102,10 @@ class _Process:
 
 
 class Others:
-    def __init__(self, run_id: str, host: str, enlisted: Collection[int] = ()) -> None:
+    def __init__(self, run_id: str, host: str, logs: Path, enlisted: Collection[int] = ()) -> None:
         """`enlisted` has, at any time, those that nothing else shows to be the command's."""
         self._run_id, self._host, self._enlisted = run_id, host, enlisted
+        self._logs = logs
         self._processes: dict[int, _Process] = {}
         self._pool = ThreadPoolExecutor(_MOST_AT_ONCE)
         self._recent: TTLCache[int, Future[Dump]] = TTLCache(inf, _SHARED_S)
@@ -163,7 +166,7 @@ class Others:
                 continue
             process = self._processes.get(pid)
             if process is None or process.started != status.started:
-                process = _Process(pid, status.started, self._host)
+                process = _Process(pid, status.started, self._host, self._logs)
             # What a shell has started is not at work for the shell.
             process.stacks.strangers = ranks if pyspy.is_python(pid) else set(everyone)
             process.tree = pid, *members.own_descendants(pid, process.stacks.strangers)

@@ -197,6 +197,7 @@ FRAMEWORKS = {
         peer_gone=("another task (died|failed)", "Shutdown barrier .*failed"),
         rendezvous=("jax.distributed.initialize",),
     ),
+    "vllm": Framework({"vllm.distributed.utils": "adapters.torch.stateless"}),
     "ray": Framework(
         {
             "ray._raylet": "adapters.ray.core",

@@ -20,7 +20,7 @@ from .launchers import Seat
 from .native import compiled, mpi_shim
 from .process import exits, faults, threads, variables
 from .process.guard import safely, warn
-from .settings import ANCESTOR_VARIABLE, Settings, logs_folder
+from .settings import ANCESTOR_VARIABLE, Settings, logs_folder, logs_path
 
 _STARTED, _TRAINS, _JOINED = "started", "trains", "joined"
 
@@ -59,6 +59,11 @@ def start(settings: Settings) -> None:
         atexit.register(safely, nccl.check_version, warn)  # for a job that joins no framework
     if not has_called_exec and not _has_loaded_a_framework():
         agent_starter.allow_tracing()
+
+
+def logs_place() -> str:
+    """Returns the folder of this host's flight logs, which need not exist."""
+    return logs_path(_settings.run_id, _settings.logs_root)
 
 
 def _has_loaded_a_framework() -> bool:

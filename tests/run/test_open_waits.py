@@ -101,6 +101,7 @@ def test_a_wait_for_a_peer_outside_the_job_is_a_stall(started):
         job.await_output(f"in {function} ")
         (job.folder / "go").touch()
     job.assert_healthy()
+    assert 'waiting for another process in the group "bare"' in job.stderr
     (summary,) = job.out.glob("*/summary.json")
     stall = RunFolder(summary.parent).read_summary().stalls[-1]
     assert stall.evidence.ranks[0].group_timeout == 3600

@@ -30,6 +30,7 @@ class Sources:
         # A rank that died at once has taken this with it, but `hangwatch run` had the same.
         self._folder = proc.link(f"/proc/{pid}/cwd") or proc.link(f"/proc/{os.getppid()}/cwd")
         self.secrets = Secrets(pid, log)
+        self.logs_folder = log.path.parent if log else None  # where its probe may leave a file
         self._frames: dict[Frame, Frame] = {}
         self._skips: dict[tuple[Frame, int, str], Skip | None] = {}
         self._deadline = Deadline(_READ_S)

@@ -166,4 +166,5 @@ LOG_SUFFIX = ".log"
 FAULT_SUFFIX = ".fault"  # faulthandler's output on a fatal signal
 DUMP_SUFFIX = ".dump"  # and on request
 VARIABLES_SUFFIX = ".variables"  # as NOTE_VARIABLES, from the rank's workers
+GROUPS_SUFFIX = ".groups"  # after a pid: its Python's version, and where its side groups are
 RECORDER_SUFFIX = ".fr"  # the dump of PyTorch's flight recorder, while the rank stands still

@@ -152,6 +152,8 @@ def _own_wait(analysis: WaitAnalysis, rank: int, thread: Thread | None, on: Bloc
         return f"stopped by {stopped_by}"
     if thread and thread.task:
         return tasks.doing(thread.task)
+    if group := _side_group(thread):
+        return f"waiting for another process in {group}"
     holder = on and on.holder
     other = analysis.by_process.get((state.host, holder.pid), rank) if holder else rank
     if other != rank:
@@ -169,6 +171,11 @@ def _own_wait(analysis: WaitAnalysis, rank: int, thread: Thread | None, on: Bloc
     return phrases.blocker(on)
 
 
+def _side_group(thread: Thread | None) -> str:
+    requests = thread.requests if thread else ()
+    return next((request.name for request in requests if request.kind == "group"), "")
+
+
 def _advice(analysis: WaitAnalysis, state: RankState) -> str:
     threads, on = analysis.graph.trail(state.rank).threads, final_blocker(analysis, state.rank)
     on = on or Blocker("unknown")
@@ -178,6 +185,11 @@ def _advice(analysis: WaitAnalysis, state: RankState) -> str:
             return _how_to_resume(stopped_by, last.pid, state.host)
         if advice := tasks.advice(threads, analysis.dumps[state.rank]):
             return advice
+        if _side_group(last):
+            return (
+                "see that the group's other members, such as a server's workers, were told to "
+                "make this call, and did not refuse."
+            )
         feeds_the_rank = on.kind == "pipe" and on.holder and on.holder.pid == state.pid
         if own and own.kind == "child" and feeds_the_rank:
             return "the rank waits for the child without serving its pipe: use communicate()."

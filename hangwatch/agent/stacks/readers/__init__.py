@@ -13,13 +13,18 @@ from msgspec.structs import replace
 
 from hangwatch.agent.stacks.completers import add_completers
 from hangwatch.agent.stacks.inspection import Inspection
-from hangwatch.agent.stacks.readers import ray, sockets, tasks
+from hangwatch.agent.stacks.readers import groups, ray, sockets, tasks
 from hangwatch.agent.stacks.sources import Sources
 from hangwatch.model.stack import Dump
 
 # Tasks come first, since they wait and serve as threads do. Sockets come last, since a framework
 # knows more of a wait than the socket below it.
-_READERS: tuple[Callable[[Inspection, int], None], ...] = (tasks.read, ray.read, sockets.read)
+_READERS: tuple[Callable[[Inspection, int], None], ...] = (
+    tasks.read,
+    ray.read,
+    groups.read,
+    sockets.read,
+)
 
 
 def with_waits(dump: Dump, sources: Sources, deadline: float) -> Dump:

@@ -8,7 +8,18 @@ from ...flightlog.writer import log
 from ...wrapping import argument, around
 from ..engines import in_main_thread
 from ..records import Call
-from . import backends, graphs, groups, methods, sharded, sizes, transfers, works
+from . import (
+    backends,
+    graphs,
+    groups,
+    methods,
+    sharded,
+    side_groups,
+    side_making,
+    sizes,
+    transfers,
+    works,
+)
 from .tensors import measure
 
 TYPE_CHECKING = False
@@ -71,6 +82,9 @@ def _begin(call: int, site: int, tensor: Any, *details: int, label: str = "") ->
 
 
 def _after(token: Any, work: Any, succeeded: bool) -> None:
+    if type(token) is side_groups.Call:
+        token.hand_over(work, succeeded)
+        return
     group, process_group, enqueued, is_collective, operation = token
     group.leave(process_group, enqueued, is_collective)
     if not succeeded:
@@ -98,7 +112,7 @@ def _collective(method: str, original: Function) -> Function:
     def before(caller: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         group = groups.by_id.get(id(args[0]))
         if group is None:
-            return None
+            return side_groups.begin(args[0], "collective")
         root = ANY
         if has_root:
             options = kwargs.get("opts", kwargs.get("root", args[-1]))
@@ -131,10 +145,11 @@ def _message(name: str, kind: str, has_peer: bool, original: Function) -> Functi
 
     def before(caller: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         group = groups.by_id.get(id(args[0]))
-        if group is None:
-            return None
         peer_name = "dstRank" if is_send else "srcRank"
         member = argument(args, kwargs, 2, peer_name, ANY) if has_peer else ANY
+        if group is None:
+            aside = side_groups.begin(args[0], "message", member)
+            return aside and (None, aside)
         peer = _job_rank(group, member)
         device = transfers.device_of(args[1]) if group.device and len(args) > 1 else None
         tag = argument(args, kwargs, 2 + has_peer, "tag", 0) if device is None else 0  # NCCL's way
@@ -230,9 +245,11 @@ def _store_wait(name: str, original: Function) -> Function:
     """
     call = log.call(name, "external")
 
-    def before(caller: FrameType, *_: object) -> int | None:
+    def before(caller: FrameType, args: tuple[Any, ...], _kwargs: object) -> int | None:
         has_peers = groups.by_id and log.words[AT_SIZE] > 1 and in_main_thread()
-        return log.begin(call, site_of(caller)) if has_peers else None
+        if not has_peers or not args or side_making.is_aside(args[0]):
+            return None
+        return log.begin(call, site_of(caller))
 
     return around(original, before, lambda record, _result, succeeded: log.end(record, succeeded))
 
@@ -252,3 +269,6 @@ def install(native: Any) -> None:
     methods.wrap(native.Store, {n: partial(_store_wait, f"store.{n}") for n in ("get", "wait")})
     methods.wrap(native.Work, works.WRAPS)
     methods.wrap(native.ProcessGroup, wraps)
+    # Only a side group is called as a bare back end: PyTorch calls the others from C++.
+    of_backends = (*_COLLECTIVES, "send", "recv", "recv_anysource")
+    methods.wrap(native.Backend, {name: wraps[name] for name in of_backends})

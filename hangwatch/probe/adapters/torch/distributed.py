@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import sys
+from _thread import get_ident
 
 from ... import membership
 from ...flightlog.comms import Comm
@@ -14,7 +15,7 @@ from ...flightlog.layout import NOTE_RENDEZVOUS
 from ...flightlog.sites import site_of
 from ...flightlog.writer import log
 from ...wrapping import argument, around
-from . import collectives, groups, monitor, recorder, timeouts
+from . import collectives, groups, monitor, recorder, side_making, timeouts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,11 +67,22 @@ def _begin_init(caller: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]
     has_store = argument(args, kwargs, 5, "store", None) is not None
     _rendezvous[:] = _place(url) if _numbered_alike and backend != "mpi" and not has_store else ()
     log.note(NOTE_RENDEZVOUS, *_rendezvous)
+    side_making.making_own.append(get_ident())
     return membership.Init("init_process_group", site_of(caller), size if _numbered_alike else 1)
 
 
 def _end_init(init: membership.Init, _result: object, succeeded: bool) -> None:
+    side_making.making_own.remove(get_ident())
     init.end(succeeded)
+
+
+def _is_the_jobs(c10d: Any, caller: FrameType, ranks: Any, store: Any) -> bool:
+    """Tells a group of the job's ranks from a second world, as with a rollout server."""
+    if get_ident() in side_making.making_own:
+        return True
+    if not (ranks and c10d.is_initialized()):
+        return False
+    return caller.f_globals is vars(c10d) or store is c10d._get_default_store()
 
 
 def _start_turns(everyone: Any) -> None:
@@ -134,8 +146,9 @@ def install(c10d: Any) -> None:
         recorder.turn_on()
         if hasattr(native, "ProcessGroupNCCL") and _NAME_THREADS not in os.environ:
             os.putenv(_NAME_THREADS, "1")
-        if not ranks and c10d.is_initialized():
-            return None  # a second world, as with a rollout server: its numbers are not our ranks
+        if not _is_the_jobs(c10d, caller, ranks, argument(args, kwargs, 4, "store", None)):
+            return None
+        side_making.making_own.append(get_ident())
         turn = _take_turn(name, ranks, site)
         # PyTorch also looks for a group to split from where the members then make their own.
         backend = argument(args, kwargs, 3, "backend", None)
@@ -159,6 +172,7 @@ def install(c10d: Any) -> None:
 
     def end_group(token: Any, result: Any, succeeded: bool) -> None:
         name, comm, records, timeout = token
+        side_making.making_own.remove(get_ident())
         _end_split(succeeded)
         for record in records:
             _end(record, succeeded)
@@ -186,6 +200,7 @@ def install(c10d: Any) -> None:
     init, helper = c10d.init_process_group, c10d._new_process_group_helper
     collectives.install(native)
     timeouts.install(native)
+    side_making.install(native)
     c10d.init_process_group = around(init, _begin_init, _end_init)
     c10d._new_process_group_helper = around(helper, begin_group, end_group)
     if hasattr(c10d, "split_group"):
