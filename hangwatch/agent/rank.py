@@ -326,7 +326,8 @@ class RankAgent:
             sample = self._sampler.take(now, roles, closely)
             sample.probed, sample.nbytes = state.probed, state.progress.nbytes
             sample.talked_at, sample.compiles = self._talked_at, state.phase == COMPILE
-            sample.awaits_request = self._server.awaits_request(state, sample, self.ray)
+            stacks = self.stacks.last, self.stacks.last_at
+            sample.awaits_request = self._server.awaits_request(state, sample, self.ray, stacks)
             sample.is_helper = self._helper.is_unneeded(state, self._period.activity)
             sample.is_helper |= self.ray is not None and self.ray.is_idle(state, sample)
             was_woken = last is not None and self.stacks.disturbed_at > last.at

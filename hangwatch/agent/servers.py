@@ -6,11 +6,13 @@ from functools import cached_property
 
 from cachetools.func import ttl_cache
 
+from hangwatch.agent.native_servers import NativeServer
 from hangwatch.agent.ray_process import RayProcess
 from hangwatch.agent.system import proc, sockets, syscalls
-from hangwatch.agent.system.blockers import awaited_descriptors
+from hangwatch.agent.system.blockers import awaited_descriptors, watched_descriptors
 from hangwatch.model.rank import RankState
 from hangwatch.model.sample import Sample
+from hangwatch.model.stack import Dump
 from hangwatch.probe import launchers
 from hangwatch.probe.frameworks import known
 
@@ -22,6 +24,7 @@ _served_ports = ttl_cache(ttl=0.4)(sockets.served_ports)  # one read serves all 
 class Server:
     def __init__(self, pid: int) -> None:
         self._pid = pid
+        self._native = NativeServer(pid)
 
     @cached_property
     def _fronts(self) -> list[int]:
@@ -38,10 +41,17 @@ class Server:
         ]
 
     def awaits_request(
-        self, state: RankState, sample: Sample, ray: RayProcess | None = None
+        self,
+        state: RankState,
+        sample: Sample,
+        ray: RayProcess | None = None,
+        stacks: tuple[Dump | None, float] = (None, 0.0),  # the last, and when they were taken
     ) -> bool:
         """Tells whether some thread waits for clients, and no client waits for an answer."""
         if state.life != "running" or sample.main.role == "calling":
+            return False
+        self._native.follow(sample)
+        if self._native.has_grpc_call(*stacks):
             return False
         found = False
         for pid, tid, is_native in self._listeners(state, sample, ray):
@@ -49,7 +59,7 @@ class Server:
                 by_inode, unanswered = _served_ports()
                 ports = {by_inode[inode] for inode in inodes & by_inode.keys()}
                 # Native servers speak gRPC or ZeroMQ, where an idle client may speak last.
-                if ports & unanswered and not is_native:
+                if ports & unanswered and (not is_native or self._native.neglects(tid)):
                     return False
                 found |= bool(ports)
         return found
@@ -94,9 +104,8 @@ def _awaited_sockets(pid: int, tid: int) -> set[int]:
     call = syscalls.current(pid, tid)
     if not call.args:
         return set()
-    if call.name == "epoll":  # "tfd:        7 events:       19 data: ..." for each descriptor
-        lines = proc.read(f"/proc/{pid}/fdinfo/{call.args[0]}").splitlines()
-        numbers = [int(line.split()[1]) for line in lines if line.startswith("tfd:")]
+    if call.name == "epoll":
+        numbers = watched_descriptors(pid, call.args[0])
     else:
         numbers = [n for n, writing in awaited_descriptors(pid, call) or () if not writing]
     links = (proc.link(f"/proc/{pid}/fd/{number}") for number in numbers)

@@ -9,7 +9,7 @@ import pytest
 from hangwatch.agent.rank import RankAgent
 from hangwatch.agent.stacks import pyspy
 from hangwatch.probe.launchers import Seat
-from tests.harness import PYTHONS, python_in, wait_until
+from tests.harness import PYTHONS, program, python_in, unshare, wait_until
 
 PROGRAM = Path(__file__).with_name("programs") / "exchanges.py"
 STANDARD = ["threaded", "timed", "streamed", "mapped", "tls", "single", "queued", "wsgi"]
@@ -25,7 +25,9 @@ TASKS = [
     "zmq_task",
     "grpc_task",
 ]
-BEHIND = {"queued": "single", "unaccepted": "listener"}  # whose handler keeps it from being read
+TASKS += ["uvicorn_sync", "wrapped", "held_up", "unread"]
+# Whose handler keeps each of these from being read.
+BEHIND = {"queued": "single", "unaccepted": "listener", "unread": "held_up"}
 
 
 @pytest.fixture(autouse=True)
@@ -134,8 +136,126 @@ def test_tasks_lead_to_their_handlers(jobs, loop):
     assert_all_are_followed(jobs, python_in("systems"), [*TASKS, *loop])
 
 
+CLIENT = """
+import socket, sys
+server = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
+server.send(b"ask\\n")
+server.recv(1)
+"""
+FORKING = """
+import os, socket, time
+listener = socket.create_server(("127.0.0.1", 0))
+print(listener.getsockname()[1], flush=True)
+for _ in range(2):
+    if not os.fork():
+        client, _ = listener.accept()
+        os.write(1, b"%d has it\\n" % os.getpid())
+        time.sleep(3600)
+os.wait()
+"""
+IN_PERL = """
+use IO::Socket::INET; $| = 1;
+$listener = IO::Socket::INET->new(LocalAddr => "127.0.0.1", Listen => 5);
+print $listener->sockport, "\\n";
+$client = $listener->accept; print "$$ has it\\n"; sleep 3600;
+"""
+
+
+def request_to(jobs, port):
+    client = jobs.bare(sys.executable, "-c", CLIENT, port)
+    (request,) = wait_until(lambda: dump_of(client).threads[0].requests, "a request")
+    return request
+
+
+def port_of(server):
+    server.await_output("\n")
+    return server.stdout.split()[0]
+
+
+def holders_in(server, count):
+    wait_until(lambda: server.stdout.count("has it") == count, "the request to be taken")
+    return [int(line.split()[0]) for line in server.stdout.splitlines()[1:]]
+
+
+def test_of_forked_servers_the_one_that_accepted_has_the_request_and_all_have_the_queued(jobs):
+    server = jobs.bare(sys.executable, jobs.script(FORKING))
+    requests = []
+    for count in (1, 2):
+        requests.append(request_to(jobs, port_of(server)))
+        first_to_last = holders_in(server, count)
+    requests.append(request_to(jobs, port_of(server)))
+    dump = dump_of(server)
+    found = [{thread.pid for thread in takers(request, dump)} for request in requests]
+    assert found == [{first_to_last[0]}, {first_to_last[1]}, set(first_to_last)]
+
+
+def test_a_server_that_is_not_python_is_found_as_a_process(jobs):
+    server = jobs.bare(program("perl"), jobs.script(IN_PERL, "server.pl"))
+    accepted, queued = (request_to(jobs, port_of(server)) for _ in range(2))
+    pids, dump = holders_in(server, 1), dump_of(server)
+    assert takers(accepted, dump) == takers(queued, dump) == pids
+    assert accepted.name == f"127.0.0.1:{port_of(server)}"
+
+
+WILDCARD = """
+import socket, sys, time
+listener = socket.create_server(("", 8000))
+print("listening", flush=True)
+client, _ = listener.accept()
+time.sleep(3600)
+"""
+
+
+def test_the_same_loopback_address_in_another_namespace_is_another_server(jobs):
+    server, client = jobs.script(WILDCARD, "server.py"), jobs.script(CLIENT, "client.py")
+    python = sys.executable
+    script = f"ip link set lo up; {python} {server} | (read _; {python} {client} 8000)"
+    hosts = [jobs.bare(*unshare("--net"), "sh", "-c", script) for _ in range(2)]
+
+    def asking(host):
+        dump = dump_of(host)
+        requests = [request for thread in dump.threads for request in thread.requests]
+        return requests and takers(requests[0], dump) and (requests[0], dump)
+
+    (first, here), (second, there) = (wait_until(lambda h=host: asking(h)) for host in hosts)
+    assert first.name == second.name == "127.0.0.1:8000"
+    assert takers(first, there) == takers(second, here) == []
+
+
+PIPELINE = """
+import sys, time, zmq
+side = sys.argv[1]
+context = zmq.Context()
+work, results = context.socket(zmq.PAIR), context.socket(getattr(zmq, side))
+if side == "PULL":
+    work.bind("tcp://127.0.0.1:*")
+    results.bind("ipc://../results")
+    print(work.last_endpoint.decode(), flush=True)
+    work.send(b"task")
+    results.recv()
+else:
+    work.connect(sys.argv[2])
+    results.connect("ipc://../results")
+    work.recv()
+    print("has it", flush=True)
+    time.sleep(3600)
+"""
+
+
+@pytest.mark.extra
+def test_a_wait_for_results_leads_to_the_worker_though_it_was_the_worker_who_connected(jobs):
+    command = python_in("systems"), jobs.script(PIPELINE)
+    driver = jobs.bare(*command, "PULL")
+    worker = jobs.bare(*command, "PUSH", port_of(driver))
+    worker.await_output("has it")
+    (request,) = wait_until(lambda: [r for r in dump_of(driver).threads[0].requests if r.keys])
+    assert takers(request, dump_of(worker)) == [worker.process.pid]
+    assert takers(request, dump_of(driver)) == []
+
+
 RANKS = """
-import sys, torch.distributed as dist
+import multiprocessing.resource_sharer, sys, torch.distributed as dist
+multiprocessing.resource_sharer.DupFd(0)  # as a loader's worker does, whose thread then listens
 rank = int(sys.argv[1])
 store = dist.FileStore("../store", 3)
 if rank == 0:

@@ -1,6 +1,6 @@
 """Finds the workers that run a task of an executor or a pool, or that it is queued behind."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import lru_cache
 
 from hangwatch.agent.stacks.variables import Interpreter, LiveThread
@@ -26,6 +26,14 @@ def of_futures(own: Interpreter, futures: list[int], others: Interpreters) -> It
             }
             if numbers:
                 yield from _chosen(_process_tasks(pids, others), numbers)
+
+
+def of_anyio(own: Interpreter, futures: Container[int]) -> Iterator[Completer]:
+    """Its workers, which run FastAPI's plain functions, complete asyncio's futures themselves."""
+    for thread in own.threads:
+        for call in thread.calls_of("/anyio/_backends/_asyncio.py", "run", "_run_job"):
+            if call.variables.get("future", 0) in futures:
+                yield Completer(thread.pid, thread.tid, exact=True)
 
 
 def of_manager(own: Interpreter, thread: LiveThread, others: Interpreters) -> list[Completer]:

@@ -5,7 +5,7 @@ import struct
 
 from msgspec.structs import replace
 
-from hangwatch.agent.system import holders, proc, syscalls
+from hangwatch.agent.system import holders, mappings, proc, syscalls
 from hangwatch.agent.system.connections import listed_address
 from hangwatch.agent.system.syscalls import Syscall
 from hangwatch.model.stack import Blocker, Process
@@ -18,6 +18,7 @@ _PATH_ARGUMENT = {"open": 0, "stat": 0, "openat": 1, "fstatat": 1}
 _POLLS = ("poll", "ppoll", "select")
 _ON_DISK = re.compile(r"/(?!proc/|sys/|dev/(?!shm/))")
 _MOST_DESCRIPTORS = 1024
+_GRPC_POLL_MS = range(150, 202)  # what is left of 200
 
 
 def blocker_of(pid: int, tid: int) -> Blocker:
@@ -50,8 +51,15 @@ def blocker_of(pid: int, tid: int) -> Blocker:
     if name in _POLLS and args:
         return _any_descriptor(pid, call)
     if name == "epoll":  # an event loop, which may as well be waiting for a timer
-        return Blocker("socket")
+        return Blocker("socket", timed=_is_grpcs_poll(pid, tid, call))
     return Blocker("file") if call.state == "D" else Blocker("unknown")
+
+
+def _is_grpcs_poll(pid: int, tid: int, call: Syscall) -> bool:
+    """A call of gRPC's wakes five times a second to look for signals, which is no sign of life."""
+    if not call.args or call.args[3] not in _GRPC_POLL_MS:
+        return False
+    return any(name.startswith("cygrpc") for name in mappings.libraries_of(pid, tid))
 
 
 def _child(pid: int, call: Syscall) -> Blocker:
@@ -75,6 +83,8 @@ def _descriptor(pid: int, call: Syscall, descriptor: int, writing: bool) -> Bloc
         if target.startswith("pipe:"):
             return with_other_end(stream)
         return stream
+    if target == "anon_inode:[eventfd]" and call.name in _POLLS:
+        return Blocker("socket")  # as with ZeroMQ, whose own thread has the socket itself
     if target.startswith("socket:"):
         if peer := _peer(pid, target[8:-1]):
             return Blocker("socket", peer)

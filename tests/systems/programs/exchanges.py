@@ -7,6 +7,7 @@ of a thread or task that is in `holds_NAME`.
 import asyncio
 import http.client
 import http.server
+import importlib
 import inspect
 import os
 import socket
@@ -227,6 +228,19 @@ async def asks_streams():
     await reader.readline()
 
 
+def has_ipv6():
+    table = Path("/proc/net/if_inet6")
+    return table.exists() and " lo" in table.read_text()
+
+
+def add_method(name, server, address, answer):
+    import grpc
+
+    methods = {"Answer": grpc.unary_unary_rpc_method_handler(answer)}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Judge", methods)])
+    publish(name, address.replace(":0", f":{server.add_insecure_port(address)}"))
+
+
 def serve_grpc(name, address):
     import grpc
 
@@ -234,9 +248,7 @@ def serve_grpc(name, address):
         hold(request.decode())
 
     server = grpc.server(ThreadPoolExecutor(8))
-    methods = {"Answer": grpc.unary_unary_rpc_method_handler(answer)}
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Judge", methods)])
-    publish(name, address.replace(":0", f":{server.add_insecure_port(address)}"))
+    add_method(name, server, address, answer)
     server.start()
     server.wait_for_termination()
 
@@ -268,8 +280,16 @@ def asks_grpc_future():
     method.future(b"grpc_future").result()
 
 
-def serves_grpc_task():
-    serve_grpc("grpc_task", "127.0.0.1:0")
+async def serves_grpc_task():
+    import grpc
+
+    async def answer(request, context):
+        await hold_task("grpc_task")
+
+    server = grpc.aio.server()
+    add_method("grpc_task", server, "[::1]:0" if has_ipv6() else "127.0.0.1:0", answer)
+    await server.start()
+    await server.wait_for_termination()
 
 
 async def asks_grpc_task():
@@ -329,8 +349,12 @@ def asks_zmq_poller():
     server.poll()
 
 
-def serves_zmq_task():
-    serve_zmq("zmq_task", "REP", "tcp://127.0.0.1:*")
+async def serves_zmq_task():
+    server = zmq_socket("REP", "zmq.asyncio")
+    server.bind("tcp://127.0.0.1:*")
+    publish("zmq_task", server.last_endpoint.decode())
+    await server.recv()
+    await hold_task("zmq_task")
 
 
 async def asks_zmq_task():
@@ -346,11 +370,13 @@ def asks_requests():
     requests.get(url_of("threaded", "requests"))
 
 
-async def serves_uvicorn():
+async def serve_uvicorn(name, middleware=None):
     import fastapi
     import uvicorn
 
     app = fastapi.FastAPI()
+    if middleware:
+        app.middleware("http")(middleware)
 
     async def chunks():
         yield b"first"
@@ -369,8 +395,40 @@ async def serves_uvicorn():
         return None
 
     listener = socket.create_server(("127.0.0.1", 0))
-    publish("uvicorn", listener.getsockname()[1])
+    publish(name, listener.getsockname()[1])
     await uvicorn.Server(uvicorn.Config(app, log_level="error")).serve([listener])
+
+
+async def serves_uvicorn():
+    await serve_uvicorn("uvicorn")
+
+
+async def serves_wrapped():
+    async def pass_on(request, call_next):
+        return await call_next(request)
+
+    await serve_uvicorn("wrapped", pass_on)
+
+
+def asks_wrapped():
+    urllib.request.urlopen(url_of("wrapped"))
+
+
+def serves_held_up():
+    async def block(request, call_next):
+        publish("blocking", "")
+        hold("held_up")
+
+    run_loop(serve_uvicorn("held_up", block))
+
+
+def asks_held_up():
+    urllib.request.urlopen(url_of("held_up"))
+
+
+def asks_unread():
+    address_of("blocking")
+    urllib.request.urlopen(url_of("held_up"))
 
 
 async def asks_uvicorn():
@@ -422,6 +480,10 @@ async def asks_aiohttp_tls():
     await aiohttp.ClientSession().get(url, ssl=tls())
 
 
+def run_loop(main):
+    importlib.import_module("uvloop" if "uvloop" in sys.argv else "asyncio").run(main)
+
+
 async def run_tasks(functions):
     await asyncio.gather(*(function() for function in functions), asyncio.Event().wait())
 
@@ -430,18 +492,16 @@ def main(side, *names):
     prefix = {"serve": "serves_", "ask": "asks_"}[side]
     functions = [globals()[prefix + name] for name in names if prefix + name in globals()]
     tasks = [each for each in functions if inspect.iscoroutinefunction(each)]
-    if {"zmq", "zmq_task"} & set(names):  # two threads must not import it at once
+    if {"zmq", "zmq_task"} & set(names):  # two threads must not import these at once
+        import fastapi  # noqa: F401
         import grpc  # noqa: F401
+        import uvicorn  # noqa: F401
         import zmq.asyncio  # noqa: F401
     for function in functions:
         if function not in tasks:
             in_thread(function)
-    if "uvloop" in names:
-        import uvloop
-
-        uvloop.run(run_tasks(tasks))
     if tasks:
-        asyncio.run(run_tasks(tasks))
+        run_loop(run_tasks(tasks))
     threading.Event().wait()
 
 

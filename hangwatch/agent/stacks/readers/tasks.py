@@ -177,6 +177,8 @@ class _Reading:
                 found.append(Completer(self._pid, running[future], exact=True))
             elif self._own.objects.attribute(future, "_condition"):
                 in_threads.append(future)
+        if awaited and not found:
+            found += workers.of_anyio(self._own, awaited)
         if in_threads:
             found += workers.of_futures(self._own, in_threads, self._inspection.interpreter)
         threads = self._inspection.threads

@@ -34,6 +34,17 @@ def client_frame(frames: Sequence[Frame]) -> int | None:
     return None
 
 
+def awaits_message(frames: Sequence[Frame]) -> bool:
+    """Tells whether a handler waits for the next of a stream of requests."""
+    return any(f.function == "_next" and f.file.endswith(SERVER) for f in frames)
+
+
+def is_answering_once(frames: Sequence[Frame]) -> bool:
+    """Tells whether a handler owes an answer. One that streams them may have nothing to say."""
+    is_unary = any(f.function == "_unary_response_in_pool" for f in frames)
+    return is_unary and not awaits_message(frames)
+
+
 def target(objects: Objects, thread: LiveThread) -> str:
     """Returns the address that its channel was made with."""
     at = client_frame([call.frame for call in thread.calls])

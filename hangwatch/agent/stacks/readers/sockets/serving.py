@@ -39,25 +39,29 @@ class _Hold(NamedTuple):
 
 def add_serves(survey: Survey) -> None:
     sockets = survey.sockets
-    served = _natively_served(survey)
+    served = _surely_served(survey)
     # Should the time run out, the way to the process is known already.
     _offer(survey, served | survey.heeded, set())
-    holds = list(_holds(survey)) if _may_hold_request(survey) else []
+    holds = []
+    if _may_hold_request(survey):
+        holds = list(_holds(survey))
+        if survey.holdings is None:
+            served.update(filter(sockets.may_be_pythons, sockets.listeners))
     taken = set()
     for hold in _nearest(hold for hold in holds if _is_request(hold)):
         _give(survey, hold.thread, [hold.end])
         taken.add(hold.end)
+    unread = [end for end in sockets.of_side("server") if end.has_unread and end not in taken]
+    unread += sockets.queued
     for listener in set(sockets.listeners) - survey.heeded:
-        behind = [end for end in sockets.queued if sockets.listener_of(end) == listener]
-        if threads := _kept_from(survey, listener, holds):
-            accepted = (end for end in sockets.of_side("server") if end not in taken)
-            behind += [e for e in accepted if e.has_unread and sockets.listener_of(e) == listener]
-        for thread in threads if behind else ():
-            _give(survey, thread, behind, with_addresses=True)
-            taken.update(behind)
+        behind = [end for end in unread if sockets.listener_of(end) == listener]
+        if behind:
+            for thread in _kept_from(survey, listener, holds):
+                _give(survey, thread, behind, with_addresses=True)
+                taken.update(behind)
     served |= survey.heeded | {hold.end for hold in holds}
     _offer(survey, served, taken)
-    if served or survey.heeded_zmq:
+    if holds or survey.heeded or survey.heeded_zmq or _serves_grpc(survey):
         _mark_idle(survey)
 
 
@@ -73,13 +77,12 @@ def _mark_idle(survey: Survey) -> None:
                 thread.awaits_request = True
 
 
-def _natively_served(survey: Survey) -> set[End]:
-    """Returns the sockets of a server whose waits are not Python's."""
-    sockets = survey.sockets
-    if not survey.is_python:
-        return set() if survey.has_ranks_libraries else set(sockets.listeners)
-    found = set(survey.zmq_ends)
-    if _serves_grpc(survey):
+def _surely_served(survey: Survey) -> set[End]:
+    """Returns the sockets that cannot be those on which a rank listens for the other ranks."""
+    sockets, found = survey.sockets, set(survey.zmq_ends)
+    if sockets.listeners and not survey.has_ranks_libraries:
+        found.update(sockets.listeners)
+    elif _serves_grpc(survey):
         found.update(filter(sockets.may_be_pythons, sockets.listeners))
     return found
 
@@ -114,9 +117,9 @@ def _may_hold_request(survey: Survey) -> bool:
     sockets = survey.sockets
     if not survey.is_python:
         return False
-    if survey.zmq_threads or _serves_grpc(survey):
-        return True
     ends = set(sockets.of_side("server"))
+    if survey.zmq_ends or (ends and _serves_grpc(survey)):
+        return True
     if not any(thread.task for thread in survey.threads):
         ends -= survey.heeded
     ends.update(filter(None, map(sockets.listener_of, sockets.queued)))
@@ -228,10 +231,8 @@ def _nearest(holds: Iterable[_Hold]) -> list[_Hold]:
 
 def _kept_from(survey: Survey, listener: End, holds: list[_Hold]) -> list[Thread]:
     """Returns the threads that would accept on a listener, if they were not busy."""
-    loops = [thread for thread in survey.threads if survey.runs_event_loop(thread)]
-    busy = [t for t in loops if t.blocker and (t.blocker.kind != "socket" or t.blocker.target)]
-    if busy and listener in survey.sockets.watched():
-        return busy
+    if survey.held_up_loops and listener in survey.sockets.watched():
+        return survey.held_up_loops
     mine = [hold for hold in holds if hold.end == listener and not hold.thread.task]
     if serving := [hold.thread for hold in mine if hold.thread.serves]:
         return serving

@@ -27,12 +27,15 @@ def add_requests(survey: Survey) -> None:
             continue
         if grpc_calls.client_frame(thread.frames) is not None:
             _in_grpc(survey, thread)
+        elif grpc_calls.awaits_message(thread.frames):
+            thread.awaits_request = True
         elif _may_be_in_zmq(survey, thread):
             _in_zmq(survey, thread)
         elif thread.task:
             _in_stream(survey, thread)
         else:
             _in_kernel(survey, thread)
+        _name_peer(thread)
 
 
 def is_in_collective(thread: Thread) -> bool:
@@ -77,6 +80,14 @@ def _ask_at(survey: Survey, thread: Thread, addresses: list[str]) -> None:
     _ask(survey, thread, chain(*found), is_guess)
     if not _is_explained(thread):
         thread.requests = tuple(Request("socket", _redacted(survey, each)) for each in addresses)
+
+
+def _name_peer(thread: Thread) -> None:
+    """The kernel shows only a wait for the library's own thread, or on a socket with no address."""
+    on = thread.blocker
+    names = {request.name for request in thread.requests if request.kind == "socket"}
+    if on and len(names) == 1 and not (on.target or on.holder or on.kind == "running"):
+        thread.blocker = Blocker("socket", names.pop(), timed=on.timed)
 
 
 def _in_kernel(survey: Survey, thread: Thread) -> None:
