@@ -308,7 +308,8 @@ class _Search:
         sources, key = self._inspection.sources, (dead.live.pid, dead.live.tid)
         if key not in self._threads:
             frames = sources.annotate(call.frame for call in dead.live.calls)
-            task = Task(error=sources.secrets.redact(dead.error)[:_LONGEST_ERROR])
+            error = " ".join(sources.secrets.redact(dead.error).split())
+            task = Task(error=error[:_LONGEST_ERROR])
             name = sources.secrets.redact(dead.name)
             self._threads[key] = Thread(key[0], name, frames, key[1], completers=(), task=task)
         return key

@@ -302,7 +302,7 @@ async def waits_nobody():
 
 
 async def fail():
-    raise OSError(5, "token=hunter2hunter2 is no good")  # in fail
+    raise OSError(5, "token=hunter2hunter2 is no\ngood")  # in fail
 
 
 async def ends_dead(items):
