@@ -45,6 +45,9 @@ class Objects:
 
     def close(self) -> None:
         os.close(self._memory)
+        # The caches refer back to it, so it would keep all that it has read until a collection.
+        self._dicts.clear()
+        self._attribute.cache_clear()
 
     def read(self, address: int, length: int) -> bytes:
         try:
