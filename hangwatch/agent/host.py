@@ -48,6 +48,7 @@ log = logging.getLogger(__name__)
 
 _SUSPENDED_S = 5.0  # a look this late means that the agent itself was not running
 _ORPHANED_S = 10.0  # with no coordinator and no rank left, there is nothing to wait for
+_OTHERS_SHARE = 0.8  # of the time for stacks: an answer that is late loses the ranks' own too
 _UNREACHED_S = 30.0  # before saying so; on another node the coordinator may start later
 
 Stacks = tuple[dict[RankAgent, Dump], OtherStacks]
@@ -259,14 +260,16 @@ class HostAgent:
         interrupt = request.stacks in (pb.Collect.FALLBACK, pb.Collect.NATIVE)
         native = set(request.ranks) if request.stacks == pb.Collect.NATIVE else set()
         timeouts, others = self._options.timeouts, None
-        due = time.monotonic() + (timeouts.hurried_stacks if request.hurried else timeouts.stacks)
+        now = time.monotonic()
+        seconds = timeouts.hurried_stacks if request.hurried else timeouts.stacks
         with ThreadPoolExecutor(1) as beside:
             if request.with_others and self._others:
                 everyone = [agent for agent in self._agents if agent not in self._twins]
+                due = now + _OTHERS_SHARE * seconds
                 others = beside.submit(self._others.take, everyone, request.world, due)
             dumps = collect(agents, timeouts, interrupt, native, request.hurried)
             if not native:  # which are only added to dumps that the coordinator has
-                dumps = self._facts.with_facts(dumps, due)
+                dumps = self._facts.with_facts(dumps, now + seconds)
         if others and not others.exception():
             return dumps, others.result()
         if others:

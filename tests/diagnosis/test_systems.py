@@ -76,6 +76,14 @@ def test_work_in_a_process_that_nobody_has_asked_excuses_nothing():
     assert diagnose(trainers(400, process("rewards.py", LOOP, STUCK), monitor)).kind == "hang"
 
 
+@pytest.mark.parametrize("late", ["the ranks'", "the server's"])
+def test_stacks_that_come_late_do_not_make_a_hang_of_a_wait_for_work(late):
+    server = process("rewards.py", LOOP, BUSY, activity=WORKING)
+    evidence = trainers(400, server)
+    (server if late == "the server's" else evidence).dumps = {}
+    assert diagnose(evidence) is None
+
+
 def test_a_server_at_a_debuggers_prompt_is_never_a_hang():
     prompt = (Frame("interaction", "/usr/lib/python3.11/pdb.py", 1), *at("score", "rewards.py"))
     server = process("rewards.py", LOOP, replace(STUCK, frames=prompt), seconds=9000)

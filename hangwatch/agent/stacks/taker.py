@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from hangwatch import signalling
 from hangwatch.agent.roles import role_of
 from hangwatch.agent.stacks import children, debuggers, depth, pyspy
-from hangwatch.agent.stacks.readers import with_waits
+from hangwatch.agent.stacks.readers import OUT_OF_TIME, with_waits
 from hangwatch.agent.stacks.sources import Sources
 from hangwatch.agent.stacks.tools import NoStack
 from hangwatch.agent.system import proc
@@ -21,7 +21,7 @@ from hangwatch.deadline import Deadline
 from hangwatch.model.stack import Dump, Frame, StackSource, Thread
 
 _MOST_DESCENDANTS = 64
-_SEARCH_S = 5.0
+_SEARCH_S = 4.0
 _WIND_UP_S = 0.2
 
 Fallback = Callable[[int, float], list[Thread]]
@@ -90,7 +90,7 @@ class StackTaker:
         try:
             found = self._search.run(lambda: with_waits(dump, self._sources, due))
         except TimeoutError:
-            return dump
+            return replace(dump, gaps=(*dump.gaps, OUT_OF_TIME))
         return replace(found, threads=tuple(map(self._redacted, found.threads)))
 
     def _redacted(self, thread: Thread) -> Thread:

@@ -45,19 +45,36 @@ def condition_of(system: SystemGraph, at: Spot) -> Condition:
 
 
 def awaited_processes(system: SystemGraph, ranks: Iterable[int]) -> list[tuple[WaitAnalysis, int]]:
-    """Returns the program and rank of each other process that these ranks' requests depend on."""
+    """Returns the program and rank of each other process that may owe these ranks an answer."""
     own = set(ranks)
     edges = system.reach(spot(0, ThreadNode(rank)) for rank in own)
     reached = spots(edges)
     requests = [(at, at.node.request) for at in reached if isinstance(at.node, RequestNode)]
-    if not requests:
-        return []
-    awaited = {(at.program, at.rank) for at in reached}
+    lost = [request for at, request in requests if not (request.obstacle or edges[at])]
+    strangers = {(n, rank) for n, view in enumerate(system.programs) if n for rank in view.living}
+    awaited = {(at.program, at.rank) for at in reached if requests}
     # A framework hands a request to any of its workers, and this one may be between two of them.
-    if any(r.kind != "socket" and not (r.obstacle or edges[at]) for at, r in requests):
-        awaited = {(n, rank) for n, view in enumerate(system.programs) for rank in view.ranks}
+    if any(request.kind != "socket" for request in lost):
+        awaited |= strangers
+    # Stacks can come late on a busy host, and nothing shows who asks whom without them.
+    if any(_may_have_asked(system.programs[0], rank) for rank in own):
+        awaited |= strangers
+    if lost:
+        awaited |= {(n, rank) for n, rank in strangers if not _is_read(system.programs[n], rank)}
     others = ((system.programs[n], rank) for n, rank in awaited if n or rank not in own)
     return [(view, rank) for view, rank in others if rank in view.living]
+
+
+def _is_read(view: WaitAnalysis, rank: int) -> bool:
+    dump = view.dumps.get(rank)
+    return dump is not None and not dump.gaps
+
+
+def _may_have_asked(view: WaitAnalysis, rank: int) -> bool:
+    state = view.ranks[rank]
+    if _is_read(view, rank) or state.activity is None:
+        return False
+    return not (state.activity.is_running or view.is_surely_idle(state))
 
 
 def has_worked(state: RankState, seconds: float) -> bool:

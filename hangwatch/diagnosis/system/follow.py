@@ -25,7 +25,7 @@ class Unanswered(Fault):
 def is_being_served(finding: Finding) -> bool:
     """Tells whether ranks that seem to hang are only waiting for work, or for a debugger."""
     analysis = finding.analysis
-    if not (analysis.dumps and _is_held_up(finding)):
+    if not ((analysis.dumps or analysis.evidence.others) and _is_held_up(finding)):
         return False
     system, patience = SystemGraph(analysis), analysis.patience
     awaited = awaited_processes(system, finding.culprits)

@@ -80,4 +80,6 @@ def _of_end(fault: Unanswered, finding: Finding, step: Step, end: ChainLink) -> 
     advice = advice_on_thread(view, rank, thread)
     if fault.condition == "hopeless":
         return Words(f"{end.name}{at}: {end.doing}", advice)
+    if fault.condition == "paused":
+        return Words(f"{party} is {end.doing}{at}", advice)
     return Words(f"{party} is blocked{at}, {end.doing}", advice)

@@ -17,6 +17,8 @@ from hangwatch.agent.stacks.readers import groups, ray, sockets, tasks
 from hangwatch.agent.stacks.sources import Sources
 from hangwatch.model.stack import Dump
 
+OUT_OF_TIME = "time ran out before all its waits were followed"
+
 # Tasks come first, since they wait and serve as threads do. Sockets come last, since a framework
 # knows more of a wait than the socket below it.
 _READERS: tuple[Callable[[Inspection, int], None], ...] = (
@@ -29,17 +31,24 @@ _READERS: tuple[Callable[[Inspection, int], None], ...] = (
 
 def with_waits(dump: Dump, sources: Sources, deadline: float) -> Dump:
     """Returns the dump with all that was found in time."""
-    with closing(Inspection(dump, sources, deadline)) as inspection, suppress(TimeoutError):
-        for pid in inspection.pids:
-            for read in _READERS:
-                _attempt(partial(read, inspection, pid))
-        _attempt(partial(add_completers, dump, inspection))
+    with closing(Inspection(dump, sources, deadline)) as inspection:
+        try:
+            _read_all(dump, inspection)
+        except TimeoutError:
+            inspection.gaps.append(OUT_OF_TIME)
     found = inspection.threads
     threads = [found.get((thread.pid, thread.tid), thread) for thread in dump.threads]
     threads += [thread for thread in found.values() if thread.task]
     serves = {pid: tuple(keys) for pid, keys in inspection.serves.items() if keys}
     gaps = (*dump.gaps, *inspection.gaps)
     return replace(dump, threads=tuple(tasks.few_of(threads)), gaps=gaps, serves=serves)
+
+
+def _read_all(dump: Dump, inspection: Inspection) -> None:
+    for pid in inspection.pids:
+        for read in _READERS:
+            _attempt(partial(read, inspection, pid))
+    _attempt(partial(add_completers, dump, inspection))
 
 
 def _attempt(read: Callable[[], None]) -> None:
