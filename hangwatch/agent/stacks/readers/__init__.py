@@ -6,7 +6,7 @@ job, and no value of its variables comes out.
 
 import logging
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 
 from msgspec.structs import replace
