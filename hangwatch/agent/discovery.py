@@ -111,6 +111,8 @@ class Discovery:
     def _launches(self, name: str, agent: RankAgent) -> bool:
         if agent.log and agent.log.has(layout.LAUNCHING):
             return True
+        if agent.log and agent.log.service():
+            return False  # a server has work of its own, besides starting its workers
         return name in self._launchers and agent.ray is None  # a driver goes on calling its ranks
 
     def _open_logs(self) -> None:

@@ -25,7 +25,7 @@ class Helper:
 
     def is_unneeded(self, state: RankState, activity: Activity) -> bool:
         is_alone = state.world == solo_seat(self._pid).world  # or else its launcher waits for it
-        if self._settings is None or not is_alone or state.progress.steps:
+        if self._settings is None or not is_alone or state.progress.steps or state.has_request:
             return False
         # One that has run a model is a job beside the others, unless more work may yet reach it.
         if state.has_progressed and not (activity.may_wake or activity.awaits_end):

@@ -16,7 +16,7 @@ from hangwatch.agent.helpers import Helper
 from hangwatch.agent.ray_process import RayProcess
 from hangwatch.agent.roles import KeptRole
 from hangwatch.agent.sampler import NO_RANKS, RankRoles, Sampler, ThreadRoles
-from hangwatch.agent.servers import Server
+from hangwatch.agent.servers import Server, only_relays
 from hangwatch.agent.stacks import children, faulthandler_output
 from hangwatch.agent.stacks.inferred_calls import inferred_operation
 from hangwatch.agent.stacks.sources import Sources
@@ -214,6 +214,7 @@ class RankAgent:
         state.polling = now_ns - words[layout.AT_POLLED] < _POLLING_S * 1e9
         state.phase = log.phase(words[layout.AT_PHASE])
         state.module = log.string(words[layout.AT_MODULE])[0]
+        state.service = log.service()
         state.section_timeout = words[layout.AT_SECTION_TIMEOUT] / 1e9
         state.group_timeout = max(0, words[layout.AT_GROUP_TIMEOUT]) / 1000
         if self._counters:
@@ -328,6 +329,8 @@ class RankAgent:
             sample.talked_at, sample.compiles = self._talked_at, state.phase == COMPILE
             stacks = self.stacks.last, self.stacks.last_at
             sample.awaits_request = self._server.awaits_request(state, sample, self.ray, stacks)
+            if only_relays(state, sample, self._period.activity):
+                sample.processes[self.pid].works_for_rank = False
             sample.is_helper = self._helper.is_unneeded(state, self._period.activity)
             sample.is_helper |= self.ray is not None and self.ray.is_idle(state, sample)
             was_woken = last is not None and self.stacks.disturbed_at > last.at

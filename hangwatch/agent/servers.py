@@ -10,9 +10,9 @@ from hangwatch.agent.native_servers import NativeServer
 from hangwatch.agent.ray_process import RayProcess
 from hangwatch.agent.system import proc, sockets, syscalls
 from hangwatch.agent.system.blockers import awaited_descriptors, watched_descriptors
-from hangwatch.model.rank import RankState
+from hangwatch.model.rank import Activity, RankState
 from hangwatch.model.sample import Sample
-from hangwatch.model.stack import Dump
+from hangwatch.model.stack import Blocker, Dump
 from hangwatch.probe import launchers
 from hangwatch.probe.frameworks import known
 
@@ -50,6 +50,8 @@ class Server:
         """Tells whether some thread waits for clients, and no client waits for an answer."""
         if state.life != "running" or sample.main.role == "calling":
             return False
+        if state.is_servers_worker or state.has_request:
+            return not state.has_request
         self._native.follow(sample)
         if self._native.has_grpc_call(*stacks):
             return False
@@ -89,6 +91,15 @@ class Server:
             name = proc.read_short(f"/proc/{pid}/task/{tid}/comm")
             if is_unknown and not name.startswith(_SERVICES):
                 yield pid, tid, True
+
+
+def only_relays(state: RankState, sample: Sample, before: Activity) -> bool:
+    """Tells whether a rank's event loop has handed requests to an engine, and waits for that.
+
+    It goes on ticking, logging and answering health checks, none of which is work on them.
+    """
+    in_loop = Blocker("socket")
+    return state.service == "holding" and in_loop in (sample.main.blocker, before.blocker)
 
 
 def _is_otherwise_engaged(state: RankState, sample: Sample) -> bool:

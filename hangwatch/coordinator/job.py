@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Hashable, Mapping
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -60,6 +61,11 @@ class Job:
         """Whether all its ranks are servers or helpers that have nothing to do."""
         activities = (self.states[rank].activity for rank in self.census.living)
         return all(each is not None and each.needed_for == 0 for each in activities)
+
+    @property
+    def follows_clients(self) -> bool:
+        """Whether its ranks are a server's workers, whose steps come only as requests do."""
+        return any(state.is_servers_worker for state in islice(self.states.values(), 1))
 
     @property
     def is_calm(self) -> bool:
@@ -121,7 +127,8 @@ class Job:
     def look(self, now: float) -> None:
         if len(self.census.stopped) == len(self.census.living) > 1:
             self.suspend(now)
-        self.learner.time_step(self._steps, now)
+        if not self.follows_clients:
+            self.learner.time_step(self._steps, now)
 
     def time_standstill(self) -> None:
         still = self.census.still if self.census.is_at_standstill else ()

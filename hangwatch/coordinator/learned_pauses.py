@@ -30,6 +30,7 @@ class PauseLearner:
         if (
             self.paused
             or activity is None
+            or activity.awaits_request  # that says nothing of how long its work may take
             or before.life != "running"
             or _is_inside_operation(before)
         ):

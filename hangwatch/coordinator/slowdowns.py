@@ -69,7 +69,7 @@ class SlowdownWatcher:
         return pace.has_lasted()
 
     def _begin_profiles(self, streak: Streak, beat: float) -> None:
-        if self.throughput.pace.is_heavier:
+        if self.throughput.job.follows_clients or self.throughput.pace.is_heavier:
             self.throughput.accept_speed()
             return
         ranks = Growth(self.throughput.pace.loss(), self.throughput.job.states).worth_profiling

@@ -19,6 +19,15 @@ Life = Literal[
     "gone",
 ]
 
+# What the probe has seen of a process in a server such as vLLM.
+Service = Literal[
+    "",
+    "awaiting",  # a worker, which gets every order that its peers get, waits for the next
+    "working",  # it has an order in hand
+    "free",  # it takes requests, and has answered them all
+    "holding",  # it has some that it has yet to answer
+]
+
 # Phases in `Progress` that have a meaning of their own.
 DATA = "data"
 COMMUNICATION = "communication"  # includes every blocking call that waits for other ranks
@@ -179,6 +188,7 @@ class RankState(Record):
     is_saving: bool = False  # it or a child is writing what may be a checkpoint
     role: str = ""  # its script, actor class or process title
     drives: bool = False  # it has called Ray, and its marker moves with its calls
+    service: Open[Service] = ""
     signature: int = 0  # the same for ranks that wait alike, or 0: see diagnosis/classes.py
 
     def has_been_idle(self, seconds: float) -> bool:
@@ -229,7 +239,16 @@ class RankState(Record):
     @property
     def has_progressed(self) -> bool:
         done = self.progress
-        return bool(done.steps or done.operations or done.phase_seconds or self.drives)
+        has_part = self.drives or self.service
+        return bool(done.steps or done.operations or done.phase_seconds or has_part)
+
+    @property
+    def is_servers_worker(self) -> bool:
+        return self.service in ("awaiting", "working")
+
+    @property
+    def has_request(self) -> bool:
+        return self.service in ("working", "holding")
 
     @property
     def has_failed(self) -> bool:

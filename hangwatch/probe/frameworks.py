@@ -21,7 +21,7 @@ COLUMNS = {
     "titles": "parts of the names that those give themselves",
     "libraries": "the beginnings of its shared libraries' names",
     "calls_mpi": "files of shared libraries whose MPI calls an adapter records, or nothing should",
-    "service_threads": "modules whose threads never communicate or work for the job",
+    "service_threads": "modules or functions whose threads never communicate or work for the job",
     "on_demand": "those of them whose threads wake only when the job gives them something",
     "displays": "those of them whose threads only draw, so that nothing ever waits for one",
     "group_threads": "the beginnings of the kernel's names for a process group's threads",
@@ -197,7 +197,6 @@ FRAMEWORKS = {
         peer_gone=("another task (died|failed)", "Shutdown barrier .*failed"),
         rendezvous=("jax.distributed.initialize",),
     ),
-    "vllm": Framework({"vllm.distributed.utils": "adapters.torch.stateless"}),
     "ray": Framework(
         {
             "ray._raylet": "adapters.ray.core",
@@ -223,6 +222,21 @@ FRAMEWORKS = {
         ),
         runtimes=("_raylet.",),
         runtime_waits=("-packages/ray/", "/python/ray/"),
+    ),
+    "vllm": Framework(
+        {
+            "vllm.distributed.device_communicators.shm_broadcast": "adapters.vllm",
+            "vllm.distributed.utils": "adapters.torch.stateless",
+            "vllm.v1.engine.output_processor": "adapters.vllm",
+            "vllm.v1.executor.multiproc_executor": "adapters.vllm",
+        },
+        service_threads=(
+            "vllm.usage",
+            "vllm.v1.executor.multiproc_executor.WorkerProc.monitor_death_pipe",
+        ),
+    ),
+    "zmq": Framework(
+        service_threads=("zmq.utils.garbage",), runtimes=("libzmq",), runtime_waits=("/zmq/",)
     ),
     **{name.partition(".")[0]: Framework({name: "adapters.unfollowed"}) for name in _UNFOLLOWED},
 }

@@ -24,6 +24,10 @@ ENVIRONMENTS = {
     ),
     "stack jax": ("jax_of_one", "jaxlib._jax:PjitFunction.__call__"),
     "stack ray": ("ray", "ray._raylet:CoreWorker.set_get_async_callback"),
+    "systems": (
+        "vllm.v1.executor.multiproc_executor vllm.v1.engine.output_processor",
+        "vllm.v1.engine.output_processor:OutputProcessor.process_outputs",
+    ),
     "horovod": ("horovod.torch horovod.mxnet", "mxnet.gluon.block:Block.__call__"),
     "tensorflow": ("keras horovod.tensorflow", "tensorflow.python.eager.execute.execute"),
 }

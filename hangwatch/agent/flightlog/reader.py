@@ -15,6 +15,7 @@ from zlib import crc32
 
 from hangwatch.agent.flightlog.ring import RECORD, RingCopy
 from hangwatch.model.operation import Channel, Communicator, Operation, OperationKind, OperationMode
+from hangwatch.model.rank import Service
 from hangwatch.model.stack import CallPaths, Frame, with_trainer
 from hangwatch.probe.flightlog import layout
 from hangwatch.redact import redact_text
@@ -22,6 +23,12 @@ from hangwatch.redact import redact_text
 _LENGTH = struct.Struct("I")
 _KINDS, _MODES = get_args(OperationKind), (*get_args(OperationMode), layout.UNCONFIRMED)
 _RING_END = layout.RING + layout.RECORD_WORDS * layout.RECORD_COUNT
+_SERVICES: dict[int, Service] = {
+    layout.AWAITING: "awaiting",
+    layout.WORKING: "working",
+    layout.FREE: "free",
+    layout.HOLDING: "holding",
+}
 _redacted = lru_cache(layout.PHASE_COUNT)(redact_text)  # a section may be named after a URL
 
 
@@ -80,6 +87,12 @@ class FlightLog:
 
     def has(self, flag: int) -> bool:
         return bool(self.words[layout.AT_FLAGS] & flag)
+
+    def service(self) -> Service:
+        found = _SERVICES.get(self.words[layout.AT_SERVICE], "")
+        if found == "awaiting" and self.words[layout.AT_ANSWERING]:
+            return "working"
+        return found
 
     def _fields(self, start: int, room: int) -> list[str]:
         (length,) = _LENGTH.unpack_from(self._memory, start)

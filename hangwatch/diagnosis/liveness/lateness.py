@@ -11,6 +11,8 @@ def late_ranks(analysis: WaitAnalysis, roots: list[RankState], is_whole: bool) -
     """Returns the roots to report now. `is_whole` says that no root is out of sight."""
     if analysis.evidence.attached_for:
         return _in_a_glance(analysis, roots)
+    if not analysis.waits:  # a worker that has done its part says nothing for those that have not
+        roots = [state for state in roots if state.service != "awaiting"] or roots
     if analysis.is_stall:
         return _in_a_stall(analysis, roots)
     late = [state for state in roots if _is_overdue(analysis, state)]
@@ -47,7 +49,7 @@ def _in_a_stall(analysis: WaitAnalysis, roots: list[RankState]) -> list[RankStat
 
 def _is_starting(analysis: WaitAnalysis, state: RankState) -> bool:
     """Tells whether a rank is at work before its first step, as with imports."""
-    if state.probed and state.progress.steps:
+    if (state.probed and state.progress.steps) or state.has_request:
         return False
     if state.activity is None or state.activity.frozen_for < analysis.quiet(state) / 3:
         return True

@@ -90,7 +90,10 @@ class Patience:
         """Tells whether a rank has done nothing of use for longer than a healthy one would."""
         view, timeouts, activity = self._view, self._timeouts, state.activity
         is_awaited, needed = bool(view.waits), needed_for(state)
-        if self._is_stall and is_awaited:
+        if is_awaited and state.is_servers_worker:
+            # Its peers are carrying out an order that it has missed, or given up.
+            needed = view.quiet_times(view.waits)[1]
+        elif self._is_stall and is_awaited:
             needed = inf  # a stall explains whom the others wait for, even if that is a server
         quiet = min(view.quiet(state), needed)
         if activity is not None and activity.talks:

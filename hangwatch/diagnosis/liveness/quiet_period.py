@@ -63,8 +63,10 @@ def advance(period: QuietPeriod, sample: Sample) -> QuietPeriod:
         grew = memory > period.most_memory + _GROWTH_BYTES
         woke = sample.main.wakes > before.main.wakes and not sample.disturbed
         period.woke = period.woke + 1 if woke else 0
-        moved = _moved_files(period, activity, before, sample)
-        moved |= _add_traffic(period, activity, before, sample)
+        moved = activity.read_rate + activity.write_rate >= WORKING_BYTES_PER_S
+        if sample.processes[sample.pid].works_for_rank:
+            moved = _moved_files(period, activity, before, sample)
+            moved |= _add_traffic(period, activity, before, sample)
         is_busy = activity.cpu >= WORKING_CORES or _is_starved(before, sample)
         slept = _sleeps(period.activity.blocker, activity.blocker)
         if sample.disturbed:

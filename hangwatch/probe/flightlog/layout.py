@@ -44,6 +44,8 @@ AT_DISMISSED = 33  # when another process of the job set about ending this one; 
 AT_TRAINER_STEP = 34  # by the job's own count, if the flag TRAINER_COUNTS is set
 AT_RESUMED_AT = 35  # the step of the checkpoint from which the trainer's latest run began
 AT_SET_UP = 36  # how many signs of set-up it has given, such as making an optimizer
+AT_SERVICE = 37  # one of the four below, or 0 in a process that serves no requests
+AT_ANSWERING = 38  # 1 while some thread prepares an answer and sends it
 HEADER_WORDS = 56
 DISMISSAL_NS = 30_000_000_000  # an end that comes later than this has another reason
 
@@ -57,6 +59,9 @@ THREADED = 64  # it has no Python, and any of its threads may call MPI
 PARTIAL = 128  # some of its MPI calls are known to go unseen, so no count proves anything
 TRAINER_COUNTS = 256  # the job has a count of steps of its own, which outlasts a process
 CALLED_BACK = 512  # a runtime's native threads have been given a function of the job's to call
+
+# A worker awaits its next order or works on one. What takes requests is free or holds some.
+AWAITING, WORKING, FREE, HOLDING = 1, 2, 3, 4
 
 # Threads: Python's ident, the kernel's id, and a role.
 THREADS = HEADER_WORDS

@@ -49,13 +49,13 @@ def register_services(before: set[int]) -> None:
         register(0, tid, layout.SERVICE_THREAD)
 
 
-def _package_of(thread: Any) -> str:
+def _target_of(thread: Any) -> str:
     target = getattr(thread, "_target", None) or type(thread).run
-    return str(getattr(target, "__module__", ""))
+    return f"{getattr(target, '__module__', '')}.{getattr(target, '__qualname__', '')}"
 
 
-def _started(thread: Any, package: str) -> None:
-    housekeeping = any(f"{package}.".startswith(f"{name}.") for name in _HOUSEKEEPING)
+def _started(thread: Any, target: str) -> None:
+    housekeeping = any(f"{target}.".startswith(f"{name}.") for name in _HOUSEKEEPING)
     if thread.ident and thread.native_id:
         role = layout.SERVICE_THREAD if housekeeping else layout.USER_THREAD
         register(thread.ident, thread.native_id, role)
@@ -66,13 +66,13 @@ def install(threading: Any) -> None:
     original, _running = threading.Thread.start, threading._active
 
     def start(self: Any) -> Any:
-        package = safely(_package_of, self)  # a quick thread forgets its target before we return
+        target = safely(_target_of, self)  # a quick thread forgets its target before we return
         try:
             result = original(self)
         except BaseException as error:
             hide_frame(error)
             raise
-        safely(_started, self, package)
+        safely(_started, self, target)
         return result
 
     threading.Thread.start = look_like(original, start)

@@ -182,6 +182,8 @@ def work(state: RankState) -> str:
         return state.life
     if activity is None:
         return "making progress"
+    if state.service == "awaiting":
+        return "waiting for a request"
     if activity.polls_lightly and not activity.moves_data:
         return "sleeping and looking again"
     if activity.idle_for >= 1 and not activity.is_running:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from hangwatch.agent.stacks.completers import add_completers
 from hangwatch.agent.stacks.inspection import Inspection
-from hangwatch.agent.stacks.readers import groups, ray, sockets, tasks
+from hangwatch.agent.stacks.readers import groups, ray, sockets, tasks, vllm
 from hangwatch.agent.stacks.sources import Sources
 from hangwatch.model.stack import Dump
 
@@ -24,6 +24,7 @@ OUT_OF_TIME = "time ran out before all its waits were followed"
 _READERS: tuple[Callable[[Inspection, int], None], ...] = (
     tasks.read,
     ray.read,
+    vllm.read,
     groups.read,
     sockets.read,
 )

@@ -14,8 +14,11 @@ class Requests(Source):
         if thread.requests:
             return [_edge(node.rank, request) for request in thread.requests]
         if node.index == 0 and self._is_servers_loop(node.rank, thread):
-            others = self.view.dumps[node.rank].threads
-            serving = [other for other in others if other.serves and other.pid == thread.pid]
+            own = [each for each in self.view.dumps[node.rank].threads if each.pid == thread.pid]
+            serving = [each for each in own if each.serves]
+            # Those that wait for its engine have a request, whether or not a socket shows that.
+            if self.view.ranks[node.rank].has_request:
+                serving = list(filter(_awaits_engine, own)) or serving
             return Candidates(self.view, node).any_of(serving, Certainty.EXACT)
         return []
 
@@ -25,7 +28,11 @@ class Requests(Source):
         if main.serves or state.size > 1:
             return False
         was_idle_server = state.activity is not None and state.activity.needed_for is not None
-        return main.awaits_request or was_idle_server
+        return main.awaits_request or was_idle_server or state.has_request
+
+
+def _awaits_engine(thread: Thread) -> bool:
+    return any(request.kind == "queue" for request in thread.requests)
 
 
 def _edge(rank: int, request: Request) -> Edge:
