@@ -110,7 +110,8 @@ def assert_all_are_followed(jobs, python, names):
     assert not any(request.is_guess for t in asking.threads for request in t.requests)
     assert not any(thread.serves or thread.awaits_request for thread in asking.threads)
     # Neither an accept loop nor a handler on a kept-alive connection has anything in hand.
-    assert all(part(t, "holds_") or t.completers for t in serving.threads if t.serves)
+    ends = [thread for thread in serving.threads if thread.serves and not thread.completers]
+    assert [[f.place for f in t.frames] for t in ends if not part(t, "holds_")] == []
     assert not any(thread.awaits_request for thread in playing(serving, "holds_").values())
     assert not any(thread.requests for thread in serving.threads)
     return serving
@@ -153,6 +154,11 @@ for _ in range(2):
         time.sleep(3600)
 os.wait()
 """
+MANAGED = """
+import multiprocessing
+manager = multiprocessing.Manager()
+manager.Queue().get()
+"""
 IN_PERL = """
 use IO::Socket::INET; $| = 1;
 $listener = IO::Socket::INET->new(LocalAddr => "127.0.0.1", Listen => 5);
@@ -187,6 +193,18 @@ def test_of_forked_servers_the_one_that_accepted_has_the_request_and_all_have_th
     dump = dump_of(server)
     found = [{thread.pid for thread in takers(request, dump)} for request in requests]
     assert found == [{first_to_last[0]}, {first_to_last[1]}, set(first_to_last)]
+
+
+def test_a_managers_thread_that_waits_on_a_queue_for_a_client_is_not_idle(jobs):
+    job = jobs.bare(sys.executable, "-c", MANAGED)
+
+    def holders():
+        dump = dump_of(job)
+        found = [each for request in dump.threads[0].requests for each in takers(request, dump)]
+        return [t for t in found if not isinstance(t, int) and t.frames[1].function == "get"]
+
+    (holder,) = wait_until(holders)
+    assert not holder.awaits_request
 
 
 def test_a_server_that_is_not_python_is_found_as_a_process(jobs):

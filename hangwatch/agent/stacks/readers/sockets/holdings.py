@@ -10,8 +10,9 @@ from hangwatch.agent.system.objects import Objects
 
 _DEEPEST = 4
 _MOST_STEPS = 400  # objects whose references one walk follows
-_MOST_OBJECTS = 20_000  # the same, in all the walks of a process
-_LONGEST_LIST, _LARGEST_DICT = 8, 16  # a server's own table of connections is in nobody's hand
+_MOST_OBJECTS = 40_000  # the same, in all the walks of a process
+# A server's own table of connections is in nobody's hand. It is large, a set, or not keyed by name.
+_LONGEST_LIST, _LARGEST_DICT = 8, 16
 _PYTHONS_DESCRIPTOR = 16  # in a `socket`
 _UV_HANDLE, _UV_DESCRIPTOR = 24, 184  # in uvloop's `UVHandle`, and in libuv's `uv_stream_t`
 _GRPC_CALLS = (".Call", ".RPCState")
@@ -108,7 +109,8 @@ class Holdings:
         if sort == "list":
             return objects.items(obj) if size <= _LONGEST_LIST else []
         if sort == "dict":
-            return [value for _, value in objects.entries(obj)] if size <= _LARGEST_DICT else []
+            named = objects.by_name(obj) if size <= _LARGEST_DICT else {}
+            return [value for name, value in named.items() if name]
         return objects.referents(obj)
 
     def in_use(self, thread: LiveThread) -> Iterator[int]:

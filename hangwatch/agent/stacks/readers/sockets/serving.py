@@ -1,6 +1,8 @@
 """Finds the thread or task that has each request in hand, and those that have nothing to do."""
 
 import re
+import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -17,6 +19,8 @@ from hangwatch.probe.frameworks import is_in, known
 
 _MOST_KEYS = 128  # of connections, for one thread or process
 _LONGEST_IDLE_CHAIN = 3
+_AT_HAND = 2  # references, as from `self` to its stream and that one's socket
+_SHARE = 0.6  # of the time that is left; the search for completers needs the rest
 # Any server is followed. These are known to call a handler for nothing but a request.
 _SERVER = re.compile(
     r"/python3[^/]*/(socketserver|multiprocessing/managers)\.py$|/grpc/_server\.py$"
@@ -149,12 +153,20 @@ def _idles(thread: Thread) -> bool:
     frames = [frame for frame in own_frames(thread.frames) if not frame.file.endswith(_BLOCKING)]
     if frames and frames[0].function in _IDLING and not frames[0].is_users:
         return True
+    if _is_handler(thread) or any(frame.is_users for frame in frames):
+        return False
     wait = library_wait(thread.frames)
-    return wait is not None and wait[1] == "item" and not any(f.is_users for f in frames)
+    return wait is not None and wait[1] == "item"
 
 
 def _holds(survey: Survey) -> Iterator[_Hold]:
-    for thread in survey.threads:
+    """Takes the rarest stacks first. Those that are left over are reached through the process."""
+    now = time.monotonic()
+    due = now + _SHARE * (survey.inspection.deadline - now)
+    alike = Counter(thread.frames for thread in survey.threads)
+    for thread in sorted(survey.threads, key=lambda thread: alike[thread.frames]):
+        if time.monotonic() > due:
+            return
         if thread.awaits_request or _idles(thread) or _is_in(thread, *_DATA):
             continue
         wait = library_wait(thread.frames)
@@ -185,7 +197,7 @@ def _holds_of(
 
 def _ends_of(survey: Survey, holdings: Holdings, obj: int) -> list[End]:
     """Returns those behind an object on which requests come."""
-    sort, accepted = holdings.sort_of(obj), survey.sockets.of_side("server")
+    sort = holdings.sort_of(obj)
     if sort == "zmq":
         socket = zeromq.socket_at(holdings.objects, obj)
         if socket and socket.kind in zeromq.TWO_WAY and socket.handle not in survey.heeded_zmq:
@@ -194,6 +206,7 @@ def _ends_of(survey: Survey, holdings: Holdings, obj: int) -> list[End]:
             return [end for end in ends if is_answering or end.spoke_last == "peer"]
         return []
     if sort == "call":
+        accepted = survey.sockets.of_side("server")
         callers = set(map(parsed_address, grpc_calls.callers(holdings.objects, obj)))
         if callers:
             return [end for end in accepted if end.client in callers]
@@ -208,10 +221,10 @@ def _is_request(hold: _Hold) -> bool:
     end, thread = hold.end, hold.thread
     if end.side == "listener":
         return False
-    if end.spoke_last in ("peer", "unknown"):
+    if end.spoke_last == "peer" or (end.spoke_last == "unknown" and hold.distance <= _AT_HAND):
         return True
     # A handler may have sent the beginning of its answer, and gRPC speaks for itself meanwhile.
-    return end.is_open and _is_handler(thread)
+    return (end.is_open or end.spoke_last == "unknown") and _is_handler(thread)
 
 
 def _nearest(holds: Iterable[_Hold]) -> list[_Hold]:
