@@ -196,6 +196,7 @@ class Coordinator:
             watcher.collector.end_ranks(patience=0.0)
             return
         self._ending = True
+        self._tellers.hold_back_stalls()
         self._tell(control.KILL)
         watcher.collector.end_ranks(patience=GRACE_S)  # their launcher has the first turn
         for other in self.watchers.values():  # whose ends are part of this hang

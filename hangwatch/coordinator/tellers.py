@@ -11,10 +11,17 @@ class Tellers:
     def __init__(self) -> None:
         self._told: dict[Job, Verdict] = {}  # the stall or hang that each is in, and has told of
         self._silenced: dict[Job, Job] = {}  # with the job that has told of the same fault
+        self._is_ending = False
+
+    def hold_back_stalls(self) -> None:
+        """Notes that a hang has ended the command. A job may be confirming its stall just then."""
+        self._is_ending = True
 
     def claim(self, job: Job, verdict: Verdict) -> bool:
         """Tells whether a verdict is news, and notes who has told it."""
         self._silenced.pop(job, None)
+        if verdict.kind == "stall" and self._is_ending:
+            return False
         if verdict.kind not in ("stall", "hang"):
             return True
         for teller, told in self._told.items():
