@@ -52,6 +52,9 @@ def _stuck(fault: Stuck, finding: Finding) -> Words:
     if fault.cause == "rank-stopped":
         summary = f"{who} stopped by {first.stopped_by}{where}"
         advice = _how_to_resume(first.stopped_by, first.pid, first.host)
+    elif fault.cause == "rank-blocked" and all(_is_unasked(analysis, r) for r in fault.ranks):
+        summary = f"{who} idle, with no request to answer"
+        advice = "see why it was not asked to do its part, as the ranks that wait were."
     elif fault.cause == "rank-blocked":
         waits = what_it_waits_for(analysis, first.rank)
         if not _blocked_alike(analysis, fault):
@@ -72,6 +75,12 @@ def _stuck(fault: Stuck, finding: Finding) -> Words:
     if behind := _behind_it(analysis, first):
         summary, advice = f"{summary}. {behind.summary}", behind.advice or advice
     return Words(summary, advice, lambda rank: _doing(analysis, rank, fault))
+
+
+def _is_unasked(analysis: WaitAnalysis, rank: int) -> bool:
+    """Tells whether other ranks wait for a server or an actor that has nothing to do."""
+    threads = analysis.graph.trail(rank).threads
+    return bool(analysis.waits) and len(threads) == 1 and threads[0].awaits_request
 
 
 def _blocked_alike(analysis: WaitAnalysis, fault: Stuck) -> bool:
@@ -106,6 +115,8 @@ def _doing(analysis: WaitAnalysis, rank: int, fault: Stuck) -> str:
 
 def blocked_words(analysis: WaitAnalysis, rank: int) -> str:
     quiet = format_duration(analysis.quiet(analysis.ranks[rank]))
+    if _is_unasked(analysis, rank):
+        return f"idle for {quiet}"
     return f"blocked{_within(analysis, rank)}, silent for {quiet}"
 
 
