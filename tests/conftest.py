@@ -34,6 +34,7 @@ _LONGEST = (
     "tests/cluster/test_pods.py",
     "tests/trainers/",
     "tests/frameworks/test_ray.py",
+    "tests/systems/test_ray.py",
     "tests/frameworks/test_torch.py",
     "tests/nccl/test_torch.py",
     "tests/cluster/",

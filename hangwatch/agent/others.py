@@ -6,7 +6,7 @@ CPU time and I/O are followed, so that a later verdict knows how long it has don
 
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from math import inf
@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from cachetools import TTLCache
 
+from hangwatch.agent.flightlog.ray_board import RayBoard
 from hangwatch.agent.rank import RankAgent
 from hangwatch.agent.roles import role_of
 from hangwatch.agent.stacks import pyspy
@@ -85,12 +86,14 @@ class _Process:
         self._requests = requests
         return dump
 
-    def state(self) -> RankState:
+    def state(self, board: RayBoard | None) -> RankState:
         secrets, status = self.sources.secrets, proc.stat(self.pid)
         state = RankState(self.world, 0, 1, self._host, self.pid, probed=False)
         state.role = secrets.redact(role_of(self.pid))
         now = self._counts.at if self._counts else self._first_seen
         state.quiet_for = now - self._first_seen
+        if board and board.moved_at and len({task for task, _ in board.calls_in_hand()}) == 1:
+            state.drives, state.quiet_for = True, max(0.0, now - board.moved_at / 1e9)
         idle_for = max(0.0, now - self._last_work)
         on = secrets.redact_blocker(blocker_of(self.pid, self.pid))
         state.activity = Activity(
@@ -102,9 +105,9 @@ class _Process:
 
 
 class Others:
-    def __init__(self, run_id: str, host: str, logs: Path, enlisted: Collection[int] = ()) -> None:
-        """`enlisted` has, at any time, those that nothing else shows to be the command's."""
-        self._run_id, self._host, self._enlisted = run_id, host, enlisted
+    def __init__(self, run_id: str, host: str, logs: Path, boards: Mapping[int, RayBoard]) -> None:
+        """Only its board shows that a worker of a Ray cluster from before is the command's."""
+        self._run_id, self._host, self._boards = run_id, host, boards
         self._logs = logs
         self._processes: dict[int, _Process] = {}
         self._pool = ThreadPoolExecutor(_MOST_AT_ONCE)
@@ -143,7 +146,7 @@ class Others:
             if not process.is_measured:
                 time.sleep(max(0.0, min(began + _SHORTEST_WINDOW_S, due) - time.monotonic()))
                 process.look(0.0)
-            found.processes.append(process.state())
+            found.processes.append(process.state(self._boards.get(process.pid)))
         return found
 
     def _start(self, pid: int, work: Callable[[], Dump]) -> Future[Dump]:
@@ -157,7 +160,7 @@ class Others:
         """Returns those that are in no rank's dump, or in one another's."""
         covered = set(ranks)
         found: dict[int, _Process] = {}
-        everyone = members.members(self._run_id, {*ranks, *self._enlisted})
+        everyone = members.members(self._run_id, {*ranks, *list(self._boards)})
         for pid in everyone:
             status = proc.stat(pid)
             if pid in ranks:

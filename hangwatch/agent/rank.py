@@ -153,6 +153,8 @@ class RankAgent:
             self._watch_from_outside(state, now)
         last_call = max((now - o.age for o in state.recent if o.kind != "finalize"), default=0.0)
         state.exit = exit_of(self.log, self.death, self.sources, last_call, now)
+        if self.ray and state.exit:
+            self.ray.explain_end(state.exit)
         if status and status.memory:
             self._memory = status.memory
         state.memory = self._memory
@@ -332,7 +334,9 @@ class RankAgent:
             if only_relays(state, sample, self._period.activity):
                 sample.processes[self.pid].works_for_rank = False
             sample.is_helper = self._helper.is_unneeded(state, self._period.activity)
-            sample.is_helper |= self.ray is not None and self.ray.is_idle(state, sample)
+            if self.ray:
+                sample.awaits_request |= self.ray.is_idle_actor(state, sample)
+                sample.is_helper |= self.ray.only_looks_on(state, sample)
             was_woken = last is not None and self.stacks.disturbed_at > last.at
             sample.disturbed = was_woken or self.stacks.is_tracing
             if self._stacks_seen:

@@ -5,17 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
-import pytest
 
 from hangwatch.agent.rank import RankAgent
 from hangwatch.model.stack import innermost_user_frame
 from hangwatch.probe.launchers import Seat
 from tests.frameworks.running import assert_unharmed
 from tests.frameworks.test_ray import offline  # noqa: F401
-from tests.harness import PATIENCE_S, python_in, wait_until
+from tests.harness import PATIENCE_S, blamed, python_in, wait_until
+from tests.limits import SHORT_STALL
 
 PROGRAMS = Path(__file__).with_name("programs")
-pytestmark = pytest.mark.usefixtures("offline")
+KILLING = {"options": ["--kill-after=0"], "limits": SHORT_STALL}
 
 # For each waiting thread of ray_waits.py: the calls on the way, and the functions at its end.
 WAYS = {
@@ -36,9 +36,9 @@ OBSTACLES = {
 }
 
 
-def start(jobs, request, program, *arguments, options=(), environment="stack"):
-    command = python_in(environment), PROGRAMS / program, *arguments
-    return jobs.run(*command, options=options, **request.getfixturevalue("offline"))
+def start(jobs, request, program, environment="stack", **more):
+    command = python_in(environment), PROGRAMS / program
+    return jobs.run(*command, **more, **request.getfixturevalue("offline"))
 
 
 def threads_of(driver):
@@ -105,3 +105,34 @@ def test_results_errors_and_pickles_are_the_same(jobs, request):
     command = python_in("stack"), PROGRAMS / "ray_results.py"
     run = assert_unharmed(jobs, *command, **request.getfixturevalue("offline"))
     assert (run["ranks_seen"], run["steps"]) == (1, 0)
+
+
+def test_idle_actors_and_their_driver_are_healthy_until_a_rank_waits_for_one(jobs, request):
+    job = start(jobs, request, "ray_idle.py", **KILLING)
+    job.await_output("joined")
+    start_up = job.stderr
+    job.await_output("rested")
+    assert "STALL" not in job.stderr.removeprefix(start_up)
+    stalls = start_up.count("STALL") + 1
+    wait_until(lambda: len(job.report()["stalls"]) == stalls, "the stall")
+    report = job.report()
+    first, *_, last = report["stalls"][-1]["chain"]
+    assert (first["role"], first["waits"]) == ("ray_idle.py", "Learner.meet")
+    assert (last["role"], last["ranks"]) == ("Learner", "1")
+    assert "rank 1 is idle" in report["stalls"][-1]["summary"]
+    assert report["incidents"] == []
+
+
+def test_verl_is_healthy_until_a_learner_blocks(jobs, request):
+    job = start(jobs, request, "verl_steps.py", "systems", **KILLING)
+    job.await_output("step 1 done")
+    start_up = job.stderr
+    job.await_output("step 45 done")  # for longer than a stall takes, in the driver's one call
+    assert "STALL" not in job.stderr.removeprefix(start_up)
+    (job.folder / "block").touch()
+    assert job.wait() == 124
+    assert "STALL" not in job.stderr.partition("HANG")[2]
+    (incident,) = job.report()["incidents"]
+    assert blamed(incident) == ("rank-blocked", [1], {"learn"})
+    roles = [link["role"] for link in incident["chain"]]
+    assert list(dict.fromkeys(roles)) == ["verl_steps.py", "Runner", "Learner"]

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,8 @@ from hangwatch.agent.system import proc
 from hangwatch.probe.adapters.ray import board as layout
 
 _POLL_S = 0.02
-_NOTED_WITHIN_NS = 1_000_000_000  # one thread may wait while another makes calls
+_LOG_BYTES = 1 << 20
+_MEANT_TO_END = re.compile(rb"disconnect_type=1\b")  # INTENDED_SYSTEM_EXIT
 
 
 class RayBoard:
@@ -30,9 +32,11 @@ class RayBoard:
     @property
     def is_waiting(self) -> bool:
         """Tells whether a thread or task waits for Ray, or keeps asking it for a result."""
-        waited_at = self.words[layout.AT_WAITED]
-        is_recent = time.monotonic_ns() - waited_at < layout.POLLING_NS
-        return is_recent and waited_at > self.words[layout.AT_MOVED] - _NOTED_WITHIN_NS
+        return bool(self.words[layout.AT_WAITERS])
+
+    @property
+    def moved_at(self) -> int:
+        return max(self.words[layout.AT_MOVED], self.words[layout.AT_WORKED])
 
     @property
     def actor(self) -> bytes:
@@ -49,6 +53,17 @@ class RayBoard:
     def awaited_tasks(self) -> set[bytes]:
         ids, size = self._text(layout.AWAITED_BYTES, layout.AWAITED_SIZE), layout.TASK_ID_SIZE
         return {ids[at : at + size] for at in range(0, len(ids), size)}
+
+    def was_dismissed(self) -> bool:
+        """Tells whether its node has logged that Ray meant this worker to end."""
+        worker, _, path = self._text(layout.ORIGIN_BYTES, layout.ORIGIN_SIZE).partition(b" ")
+        try:
+            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                file.seek(max(0, os.fstat(file.fileno()).st_size - _LOG_BYTES))
+                lines = file.read(_LOG_BYTES).splitlines()
+        except (OSError, ValueError):
+            return False
+        return any(worker in line and _MEANT_TO_END.search(line) for line in lines)
 
     def ask(self, deadline: float) -> bytes | None:
         """Has the process explain its waits. Returns None if it does not do so in time."""

@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 from hangwatch.diagnosis import stacks
+from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.diagnosis.causes import stuck
 from hangwatch.diagnosis.finding import Blame, Fault, Finding
-from hangwatch.diagnosis.graph.edges import RequestNode
+from hangwatch.diagnosis.graph.edges import RequestNode, ThreadNode
 from hangwatch.diagnosis.system import ways
 from hangwatch.diagnosis.system.ends import Condition, awaited_processes, condition_of, has_worked
-from hangwatch.diagnosis.system.graph import SystemGraph, spot
+from hangwatch.diagnosis.system.graph import SystemGraph, spot, spots
+from hangwatch.model.rank import RankState
 from hangwatch.model.stack import Request
 from hangwatch.model.verdict import Cause
 
@@ -29,9 +31,11 @@ def is_being_served(finding: Finding) -> bool:
         return False
     system, patience = SystemGraph(analysis), analysis.patience
     awaited = awaited_processes(system, finding.culprits)
+    states = [analysis.ranks[rank] for rank in finding.culprits]
+    if len(states) == 1 and states[0].drives and _has_handed_over(system, states[0], awaited):
+        return True
     if not awaited or any(rank in view.debugged for view, rank in awaited):
         return bool(awaited)
-    states = [analysis.ranks[rank] for rank in finding.culprits]
     _, longest = analysis.quiet_times(finding.culprits)
     is_limited = any(map(patience.is_limited, states))
     if is_limited or longest >= patience.seconds(analysis.timeouts.working):
@@ -40,6 +44,23 @@ def is_being_served(finding: Finding) -> bool:
         return False  # one of them is stuck whatever the answers are
     lately = patience.of_job(analysis.timeouts.unsure)
     return any(has_worked(view.ranks[rank], lately) for view, rank in awaited)
+
+
+def _has_handed_over(
+    system: SystemGraph, driver: RankState, awaited: list[tuple[WaitAnalysis, int]]
+) -> bool:
+    """Tells whether a driver waits for a call that may be the whole job, and so last for days."""
+    analysis = system.programs[0]
+    lately = analysis.patience.of_job(analysis.timeouts.unsure)
+    states = (view.ranks[rank] for view, rank in awaited)
+    if any(state.has_progressed and state.quiet_for < lately for state in states):
+        return True
+    reached = spots(system.reach([spot(0, ThreadNode(driver.rank))]))
+    requests = [at.node.request for at in reached if isinstance(at.node, RequestNode)]
+    if analysis.patience.is_limited(driver) or not requests or any(at.program for at in reached):
+        return False
+    # The call runs on a node that is not watched.
+    return all(request.kind == "ray" and not request.obstacle for request in requests)
 
 
 def without_askers(finding: Finding) -> Finding:

@@ -25,11 +25,16 @@ _STOP_WAIT_S = 2.0
 _MOST_AWAITED = (board.AWAITED_SIZE - board.LENGTH.size) // board.TASK_ID_SIZE
 
 
+def _position() -> tuple[int, int, int]:
+    """Changes whenever the process records progress as a rank, or imports a module."""
+    return log.words[layout.AT_INDEX], log.words[layout.AT_MOVED], len(sys.modules)
+
+
 class Attendant:
     def __init__(self, core: Any) -> None:
         self._core = core
         self._known_to = ""  # the flight log that has this thread as a service
-        self._position = log.words[layout.AT_INDEX], log.words[layout.AT_MOVED]
+        self._position = _position()
         self._stop, self._running = _thread.allocate_lock(), _thread.allocate_lock()
         self._stop.acquire()
         self._running.acquire()
@@ -51,8 +56,7 @@ class Attendant:
             self._known_to = log.path
             threads.register(_thread.get_ident(), _thread.get_native_id(), layout.SERVICE_THREAD)
         words = own.words
-        position = log.words[layout.AT_INDEX], log.words[layout.AT_MOVED]
-        if position != self._position:
+        if (position := _position()) != self._position:
             self._position, words[board.AT_WORKED] = position, monotonic_ns()
         words[board.AT_THREADS] = sys.modules["threading"].active_count()
         words[board.AT_UNANSWERED] = calls.count_unanswered()
@@ -63,11 +67,14 @@ class Attendant:
 
     def _show_awaited(self) -> None:
         tasks: list[bytes] = []
-        for _, what in calls.waits():
-            own.words[board.AT_WAITED] = monotonic_ns()
+        waiters = 0
+        for waiter, what in calls.waits():
+            is_main = waiter == log.words[layout.AT_MAIN_THREAD]
+            waiters |= board.MAIN_THREAD if is_main else board.ANOTHER
             if isinstance(what, list) and len(tasks) < _MOST_AWAITED:
                 results = explanation.result_ids(what[:_MOST_AWAITED])
                 tasks += [result[: board.TASK_ID_SIZE] for result in results]
+        own.words[board.AT_WAITERS] = waiters
         own.write(board.AWAITED_BYTES, b"".join(tasks[:_MOST_AWAITED]))
 
     def _answer(self) -> bytes:

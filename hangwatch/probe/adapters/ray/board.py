@@ -20,8 +20,9 @@ MAGIC = 0x68616E6772617901
 AT_MAGIC = 0
 AT_KIND = 1
 AT_MOVED = 2  # when it last made a call or got a result; 0 if it never has
-AT_WORKED = 3  # when it was last seen to have made progress as a rank
-AT_WAITED = 4  # when it was last seen to wait for Ray
+AT_WORKED = 3  # when it was last seen to have made progress of another kind
+AT_WAITERS = 4  # who waits for a result, or keeps asking for one: these bits
+MAIN_THREAD, ANOTHER = 1, 2
 AT_UNANSWERED = 5  # how many of its calls' results it has not fetched
 AT_IN_HAND = 6  # how many calls it is carrying out
 AT_THREADS = 7  # how many Python threads it has
@@ -29,8 +30,6 @@ AT_ASKED = 8  # the agent writes the time here, to have the waits explained
 AT_ANSWERED = 9  # and finds it here once they are
 AT_CONNECTED = 10
 _HEADER_WORDS = 16
-
-POLLING_NS = 12_000_000_000  # a loop that asks for a result may sleep this long between its tries
 
 OWN_DRIVER, GUEST_DRIVER, WORKER = 1, 2, 3  # the first has started its cluster itself
 
@@ -47,7 +46,9 @@ AWAITED_BYTES = SLOTS_BYTES + SLOT.size * SLOT_COUNT  # the ids of the tasks tha
 AWAITED_SIZE = 8192
 ANSWER_BYTES = AWAITED_BYTES + AWAITED_SIZE  # JSON
 ANSWER_SIZE = 128 * 1024
-FILE_BYTES = ANSWER_BYTES + ANSWER_SIZE
+ORIGIN_BYTES = ANSWER_BYTES + ANSWER_SIZE  # a worker's id, a space, and the path of its node's log
+ORIGIN_SIZE = 8192
+FILE_BYTES = ORIGIN_BYTES + ORIGIN_SIZE
 
 
 def file_name(pid: int, started: int) -> str:
@@ -64,6 +65,11 @@ def actor_of(task: bytes) -> bytes:
     if actor.startswith(b"\xff" * 12) or not any(actor):
         return b""
     return actor
+
+
+def creation_of(task: bytes) -> bytes:
+    """Returns the id of the task that makes this one's actor."""
+    return b"\xff" * 8 + task[8:]
 
 
 def actor_key(actor: bytes) -> str:

@@ -13,7 +13,7 @@ from time import monotonic_ns
 
 from ...process.guard import hide_frame, safely
 from ...wrapping import argument, around, look_like, replace_method, types_changed
-from .board import AT_MOVED, AT_WAITED, POLLING_NS, own
+from .board import AT_MOVED, own
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 MOST_REFS = 1024  # of one wait, that are looked at
 _MOST_CALLS = 8192  # that are remembered, in each of two generations
 _RECORDS_SITES = ("RAY_record_ref_creation_sites", "RAY_record_task_actor_creation_sites")
+_POLLING_NS = 12_000_000_000  # a loop that asks for a result may sleep this long between its tries
 _POLL_NS = 500_000_000  # between notes of a wait that keeps timing out
 
 # By the id of its first result: its function, its ObjectRef arguments' ids, what it needs to run.
@@ -52,7 +53,7 @@ def count_unanswered() -> int:
 
 def waits() -> list[tuple[int, Any]]:
     """Returns who waits for what: a list of ObjectRefs or of their ids, or a placement group."""
-    since = max(own.words[AT_MOVED], monotonic_ns() - POLLING_NS)
+    since = max(own.words[AT_MOVED], monotonic_ns() - _POLLING_NS)
     found = {thread: what for thread, (at, what) in _polls.copy().items() if at > since}
     found.update(blocked)
     awaited = [(waiter, [future.object_ref]) for future, waiter in futures.copy().items()]
@@ -99,7 +100,6 @@ def _submitting(original: Function) -> Function:
 
 def _note_timeout(what: Any) -> None:
     now, thread = monotonic_ns(), get_ident()
-    own.words[AT_WAITED] = now
     at = _polls.get(thread, (0,))[0]
     if now - at > _POLL_NS or at < own.words[AT_MOVED]:
         if isinstance(what, list):
@@ -198,9 +198,7 @@ def _note_future(future: Any) -> None:
 
 def _future_is_done(future: Any) -> None:
     futures.pop(future, None)
-    if future.cancelled():  # as by a timeout
-        own.words[AT_WAITED] = monotonic_ns()
-    else:
+    if not future.cancelled():  # as by a timeout
         safely(_note_results, (future.object_ref,))
 
 

@@ -6,7 +6,7 @@ import sys
 from _thread import get_ident
 
 from ...process.guard import hide_frame, safely
-from ...wrapping import look_like, replace
+from ...wrapping import around, look_like, replace
 from .board import AT_IN_HAND, SLOT, SLOT_COUNT, SLOTS_BYTES, TASK_ID_SIZE, own
 from .calls import current_task
 
@@ -16,9 +16,11 @@ if TYPE_CHECKING:
 
     from ...wrapping import Function
 
+_WORKER_MODE = 1
+
 _worker: Any = None
 _free = [SLOTS_BYTES + number * SLOT.size for number in reversed(range(SLOT_COUNT))]
-_in_hand: set[object] = set()
+_in_hand: set[int] = set()
 _slot_of_task: dict[int, int] = {}
 _fill = SLOT.pack_into
 
@@ -39,26 +41,44 @@ def _free_slot(slot: int) -> None:
         _free.append(slot)
 
 
+def _begin(*_: object) -> tuple[int]:
+    """Returns a token, which is a new object each time."""
+    call = (_take_slot(get_ident()),)
+    _in_hand.add(id(call))
+    own.words[AT_IN_HAND] = len(_in_hand)
+    return call
+
+
+def _end(call: tuple[int], *_: object) -> None:
+    _in_hand.discard(id(call))
+    own.words[AT_IN_HAND] = len(_in_hand)
+    _free_slot(call[0])
+
+
 class _Call:
     """Goes around the context in which Ray gives its worker the title of a call."""
 
-    __slots__ = ("_slot", "_titled")
+    __slots__ = ("_titled", "_token")
 
     def __init__(self, titled: Any) -> None:
         self._titled = titled
 
     def __enter__(self) -> Any:
         result = self._titled.__enter__()
-        self._slot = safely(_take_slot, get_ident())
-        _in_hand.add(self)
-        own.words[AT_IN_HAND] = len(_in_hand)
+        self._token = safely(_begin)
         return result
 
     def __exit__(self, *error: object) -> Any:
-        _in_hand.discard(self)
-        own.words[AT_IN_HAND] = len(_in_hand)
-        _free_slot(self._slot)
+        if self._token:
+            _end(self._token)
         return self._titled.__exit__(*error)
+
+
+def _begin_loading(*_: object) -> tuple[int] | None:
+    """A driver loads code too, as does a call that is given an actor's handle."""
+    if _worker.mode == _WORKER_MODE and not _in_hand:
+        return _begin()
+    return None
 
 
 def _note_task() -> None:
@@ -102,3 +122,6 @@ def install(module: Any) -> None:
 
     replace(module, "_changeproctitle", look_like(change_title, changeproctitle))
     replace(manager, "_make_actor_method_executor", look_like(make_executor, make))
+    # Loading a call's code comes before its title, and takes long if that imports much.
+    for name in ("load_actor_class", "_wait_for_function"):
+        replace(manager, name, around(getattr(manager, name), _begin_loading, _end))

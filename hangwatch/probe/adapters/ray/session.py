@@ -40,10 +40,13 @@ def _after_connect(kind: int, _result: object, succeeded: bool) -> None:
 
 def _follow(kind: int) -> None:
     global _attendant
-    module = sys.modules["ray._private.worker"]
+    worker = sys.modules["ray._private.worker"].global_worker
     board.own.attach(membership.enlist(), kind)
+    if kind == board.WORKER:
+        origin = f"{worker.worker_id.hex()} {worker.node.get_logs_dir_path()}/raylet.out"
+        board.own.write(board.ORIGIN_BYTES, os.fsencode(origin))
     if _attendant is None:
-        _attendant = Attendant(module.global_worker.core_worker)
+        _attendant = Attendant(worker.core_worker)
 
 
 def _after_fork() -> None:
