@@ -29,7 +29,18 @@ QUICK = (
     "page",
     "history",
 )
-LONG = ("real", "harmless", "restart", "largest", "inspector", "soak", "suites", "gpu", "reports")
+LONG = (
+    "real",
+    "harmless",
+    "restart",
+    "largest",
+    "inspector",
+    "soak",
+    "suites",
+    "gpu",
+    "reports",
+    "systems",
+)
 
 
 def _run(name: str, options: Options) -> bool:

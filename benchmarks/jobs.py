@@ -40,10 +40,11 @@ class Rivals:
     run one after the other differ by more than the probe costs, since a machine's speed drifts.
     """
 
-    def __init__(self, jobs: Jobs, *command: object) -> None:
-        pinned = (*command[:3], "taskset", "--cpu-list", min(os.sched_getaffinity(0)), *command[3:])
-        self.bare = jobs.bare(*pinned, stdout=subprocess.PIPE)
-        self.watched = jobs.run(*pinned, stdout=subprocess.PIPE)
+    def __init__(self, jobs: Jobs, *command: object, launcher_words: int = 3, **more: Any) -> None:
+        on_one_core = "taskset", "--cpu-list", min(os.sched_getaffinity(0))
+        pinned = (*command[:launcher_words], *on_one_core, *command[launcher_words:])
+        self.bare = jobs.bare(*pinned, stdout=subprocess.PIPE, **more)
+        self.watched = jobs.run(*pinned, stdout=subprocess.PIPE, **more)
 
     def turn(self) -> tuple[Any, Any]:
         """Returns the bare job's answer and the watched one's."""
