@@ -40,6 +40,7 @@ LONG = (
     "gpu",
     "reports",
     "systems",
+    "vllm",
 )
 
 

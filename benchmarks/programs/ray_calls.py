@@ -1,4 +1,4 @@
-"""Times Ray's cheapest calls on a local cluster, and prints the seconds per call as JSON.
+"""For each line that it reads, prints the nanoseconds of Ray's cheapest calls on a local cluster.
 
 Ray looks for an outside address, so run this in a network namespace that has only loopback.
 """
@@ -11,8 +11,7 @@ import time
 
 import ray
 
-CALLS = int(sys.argv[1]) if len(sys.argv) > 1 else 500
-ROUNDS = 7
+CALLS = 50
 
 
 @ray.remote
@@ -49,13 +48,10 @@ def awaited(function):
     asyncio.run(loop())
 
 
-def seconds_per_call(way, function):
-    rounds = []
-    for _ in range(ROUNDS):
-        began = time.perf_counter()
-        way(function)
-        rounds.append(time.perf_counter() - began)
-    return min(rounds) / CALLS
+def nanoseconds(way, function):
+    began = time.perf_counter_ns()
+    way(function)
+    return (time.perf_counter_ns() - began) / CALLS
 
 
 with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # its sockets' paths must be short
@@ -65,10 +61,11 @@ with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # its sockets' paths m
     )  # fmt: skip
     actor, async_actor = Actor.remote(), AsyncActor.remote()
     cases = {
-        "task": (one_by_one, nothing),
-        "actor": (one_by_one, actor.nothing),
-        "actor, all at once": (all_at_once, actor.nothing),
-        "async actor, awaited": (awaited, async_actor.nothing),
+        "a Ray task": (one_by_one, nothing),
+        "an actor's call": (one_by_one, actor.nothing),
+        "an actor's calls, all at once": (all_at_once, actor.nothing),
+        "an async actor's call, awaited": (awaited, async_actor.nothing),
     }
-    print(json.dumps({name: seconds_per_call(*case) for name, case in cases.items()}))
+    for _ in sys.stdin:
+        print(json.dumps({name: nanoseconds(*case) for name, case in cases.items()}), flush=True)
     ray.shutdown()

@@ -27,9 +27,8 @@ def model(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def start(jobs, offline, model):  # noqa: F811
-    env = offline["env"] | {
+def variables_for(model):
+    return {
         "PYTHONPATH": str(PROGRAMS),
         "HF_HUB_OFFLINE": "1",
         "VLLM_CACHE_ROOT": str(model / "cache"),  # saves the later starts a Python of their own
@@ -38,6 +37,11 @@ def start(jobs, offline, model):  # noqa: F811
         "VLLM_NO_USAGE_STATS": "1",
         "VLLM_TARGET_DEVICE": "cpu",
     }
+
+
+@pytest.fixture
+def start(jobs, offline, model):  # noqa: F811
+    env = offline["env"] | variables_for(model)
 
     def run(*command, options=()):
         setting = offline | {"env": env, "limits": LIMITS, "options": options}
