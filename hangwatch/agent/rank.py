@@ -176,6 +176,7 @@ class RankAgent:
             roles = ThreadRoles(
                 self.roles, other_ranks, main, self._handlers(), has_operations, is_called_back
             )
+            roles = roles._replace(has_cluster=self.ray is not None and self.ray.is_connected)
             self._look_closer(state, status, now, roles)
         return state
 

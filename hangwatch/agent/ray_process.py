@@ -56,6 +56,10 @@ class RayProcess:
             end.dismissed = end.age
 
     @property
+    def is_connected(self) -> bool:
+        return bool(self._board.words[layout.AT_CONNECTED])
+
+    @property
     def is_waiting(self) -> bool:
         return self._board.is_waiting
 
@@ -66,7 +70,7 @@ class RayProcess:
 
     def only_looks_on(self, state: RankState, sample: Sample) -> bool:
         """Tells whether a driver stays alive only so that its actors do."""
-        if self._board.is_worker or state.size > 1 or not self._board.words[layout.AT_CONNECTED]:
+        if self._board.is_worker or state.size > 1 or not self.is_connected:
             return False
         on = sample.main.blocker
         if on is None or state.progress.steps or state.phase:

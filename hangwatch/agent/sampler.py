@@ -40,6 +40,7 @@ class ThreadRoles(NamedTuple):
     handlers: signals.Handlers = signals.Handlers()
     has_operations: bool = False  # collectives that it has recorded are unfinished
     may_be_called_back: bool = True  # by a runtime's native threads
+    has_cluster: bool = False  # Ray has started, so its daemons no longer work for the rank alone
 
 
 class Sampler:
@@ -82,7 +83,7 @@ class Sampler:
         own = [self._pid]
         for child, parent in proc.descendants(self._pid).items():
             is_its_own = parent in own and child not in roles.other_ranks
-            if is_its_own and not launchers.is_of_cluster(proc.command(child)):
+            if is_its_own and not (roles.has_cluster and _is_of_cluster(child)):
                 own.append(child)
         return own[1:]
 
@@ -164,6 +165,10 @@ class Sampler:
         # A runtime further down the stack has only called the Python code that waits.
         nearest = mappings.nearest_libraries_of(pid, tid)
         thread.in_runtime = any(name.startswith(_RUNTIMES) for name in nearest)
+
+
+def _is_of_cluster(pid: int) -> bool:
+    return launchers.is_of_cluster(proc.command(pid))
 
 
 def _name(pid: int, tid: int) -> str:

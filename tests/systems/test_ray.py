@@ -30,9 +30,9 @@ WAYS = {
     "main": (["Engine.ask", "Scorer"], ["block", "score"]),
 }
 OBSTACLES = {
-    "unplaced_actor": ("Learner", "{CPU: 1, GPU: 2} (usage: 0/2 CPU, 0/0 GPU)"),
-    "unplaced_task": ("on_gpu", "{CPU: 1, GPU: 1} (usage: 0/2 CPU, 0/0 GPU)"),
-    "unplaced_group": ("placement group pool", "{CPU: 2} * 2 (usage: 0/2 CPU)"),
+    "unplaced_actor": ("Learner", "{CPU: 1, GPU: 2}; usage: 0/2 CPU, 0/0 GPU"),
+    "unplaced_task": ("on_gpu", "{CPU: 1, GPU: 1}; usage: 0/2 CPU, 0/0 GPU"),
+    "unplaced_group": ("placement group pool", "{CPU: 2} * 2; usage: 0/2 CPU"),
 }
 
 

@@ -136,7 +136,7 @@ class Cluster:
             total = sum(each.get(name, 0) for each in self._totals.values())
             held = total - sum(free.get(name, 0) for free in self._room)
             usage.append(f"{held:g}/{total:g} {name.partition(_OF_GROUP)[0]}")
-        detail = f"{', '.join(asked)} (usage: {', '.join(usage)})".replace(" * 1 (", " (")
+        detail = f"{', '.join(asked)}; usage: {', '.join(usage)}".replace(" * 1;", ";")
         return {"kind": "unplaced", "subject": subject, "detail": detail}
 
 
