@@ -12,6 +12,7 @@ from hangwatch.coordinator.server.metrics import (
     MOST_ROLES,
     OTHER_ROLES,
     RoleLabels,
+    health,
     role_readings,
     seconds_since_progress,
 )
@@ -22,10 +23,12 @@ from hangwatch.model.stack import Blocker
 from hangwatch.report.status import status_text
 from hangwatch.rpc.address import Address
 from hangwatch.rpc.monitoring import Health, serve_metrics
+from tests.coordinator.rig import Rig
 from tests.diagnosis.ranks import call, rank
 from tests.frameworks.running import free_address
 from tests.golden.wording import assert_golden
 from tests.harness import PATIENCE_S, hangwatch, mpirun, wait_until
+from tests.report import samples
 
 SERVER = """
     from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -109,6 +112,17 @@ def test_a_trainer_and_a_server_through_a_hang_and_its_end(jobs):
     assert job.wait() == 0
 
 
+def test_only_a_hang_that_still_lasts_is_unhealthy(tmp_path):
+    coordinator = Rig(tmp_path).coordinator
+    incidents = coordinator.incident_log.incidents
+    incidents += [samples.bundle(samples.crashed()).incident, samples.slowdown().incident]
+    assert health(coordinator).is_well
+    incidents.append(samples.bundle(samples.blocked()).incident)
+    assert not health(coordinator).is_well
+    incidents[-1].lasted = 90.0  # its job has ended, and the launcher may start another
+    assert health(coordinator).is_well
+
+
 def test_one_role_needs_no_column():
     assert table(trainers()).split()[0] == "RANKS"
 
@@ -140,8 +154,8 @@ def test_an_idle_server_neither_hides_nor_fakes_a_lack_of_progress():
 def test_roles_that_come_and_go_make_only_so_many_series():
     labels, seen = RoleLabels(), set()
     for at in range(3 * MOST_ROLES):
-        for _, _, samples in role_readings([lone(f"task{at}", at), lone("train.py", 1)], labels):
-            seen |= {named["role"] for named, _ in samples}
+        for _, _, series in role_readings([lone(f"task{at}", at), lone("train.py", 1)], labels):
+            seen |= {named["role"] for named, _ in series}
     assert len(seen) == MOST_ROLES + 1 and {"train.py", OTHER_ROLES} <= seen
 
 
