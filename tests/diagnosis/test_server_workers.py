@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from hangwatch.coordinator.learned_pauses import PauseLearner
+from hangwatch.model.rank import Exit
 from hangwatch.verdicts import diagnose, diagnose_stall
 from tests.diagnosis.ranks import call, evidence_of, idle, rank
 
@@ -47,3 +48,13 @@ def test_a_wait_for_requests_does_not_lengthen_the_limits():
     learner = PauseLearner()
     learner.rank_moved(awaiting(0, HOURS))
     assert learner.learned == PauseLearner().learned
+
+
+def test_stopping_them_is_no_crash_though_the_command_then_fails():
+    def stopped(service):
+        end = Exit(1.0, signal="SIGKILL", dismissed=1.01)
+        ranks = (rank(n, 2, 5, life="gone", exit=end, service=service) for n in range(2))
+        return diagnose(evidence_of(*ranks, status=1))
+
+    assert stopped("awaiting") is None
+    assert stopped("").kind == "crash"

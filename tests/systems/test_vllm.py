@@ -152,7 +152,7 @@ def test_an_engine_that_runs_the_model_and_stops_in_mid_answer_is_found(start, m
 
 
 def test_a_script_that_syncs_weights_waits_for_the_worker_that_has_not_answered(start, model):
-    job = start(PROGRAMS / "vllm_offline.py", model, options=["--kill-after=0"])
+    job = start(PROGRAMS / "vllm_offline.py", model, 5, options=["--kill-after=0"])
     job.await_output("got [5, 5, 5, 5]")
     incident = job.incident()
     assert blamed(incident) == ("rank-blocked", [1], {"update_weights"})
@@ -160,3 +160,10 @@ def test_a_script_that_syncs_weights_waits_for_the_worker_that_has_not_answered(
     assert incident["chain"][0]["function"] == "sync_weights"
     assert job.wait() == 124
     assert len(job.bundles()) == 1
+
+
+def test_a_worker_that_has_given_up_a_step_is_the_end_of_the_chain_and_in_no_cycle(start, model):
+    incident = start(PROGRAMS / "vllm_offline.py", model, 15).incident()
+    assert blamed(incident)[:2] == ("rank-blocked", [1])
+    assert waits(incident)[:2] == ["EngineCore.step", "Worker.execute_model"]
+    assert [link["ranks"] for link in incident["chain"][2:]] == ["0", "1"]

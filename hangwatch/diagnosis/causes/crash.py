@@ -111,6 +111,8 @@ def _explain_shutdown(analysis: WaitAnalysis, failed: list[RankState]) -> Findin
     status = analysis.evidence.status
     if not status or min(end_of(state).age for state in failed) > analysis.timeouts.launcher_exit:
         return None
+    if all(state.service for state in failed):
+        return None  # a server is stopped however the rest of the command has fared
     dismissed = sorted(filter(was_dismissed, failed), key=lambda state: -end_of(state).age)
     first = dismissed[0]
     fault = Dismissal([s.rank for s in dismissed if _ended_at_once(analysis, first, s)])

@@ -17,6 +17,7 @@ from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
 REPLAYED = 7  # its steps take a while and call nothing of PyTorch's, as a GPU's replayed graph
 BLOCKS = 13  # in the step
 BLOCKS_LATER = 14  # in the wait for the step's result, once some tokens have gone out
+RAISES = 15  # vLLM logs that, and the worker goes back to waiting for orders
 
 
 def arrange_as_on_gpus():
@@ -81,6 +82,8 @@ class Worker(WorkerBase):
         if REPLAYED in self.tokens.values():
             time.sleep(0.05)
             return None
+        if RAISES in self.tokens.values() and self.is_last:
+            raise ValueError("no such expert")
         if BLOCKS in self.tokens.values() and self.is_last:
             self.fetch_expert()
         distributed.tensor_model_parallel_all_reduce(torch.ones(8))

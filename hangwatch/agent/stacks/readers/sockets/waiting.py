@@ -23,7 +23,7 @@ _NEAR = 3  # references from a stream to its socket, with TLS between them
 def add_requests(survey: Survey) -> None:
     for thread in survey.threads:
         survey.inspection.check_time()
-        if is_in_collective(thread):
+        if is_in_collective(thread) or thread.awaits_request:
             continue
         if grpc_calls.client_frame(thread.frames) is not None:
             _in_grpc(survey, thread)
