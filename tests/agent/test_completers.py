@@ -1,8 +1,10 @@
 """Which thread can end which wait, read from real interpreters that have no probe."""
 
+import os
 import re
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,10 @@ import pytest
 from hangwatch.agent.collect import collect
 from hangwatch.agent.rank import RankAgent
 from hangwatch.agent.stacks import pyspy
+from hangwatch.agent.stacks.sources import Sources
+from hangwatch.agent.stacks.taker import StackTaker
+from hangwatch.deadline import Deadline
+from hangwatch.model.stack import Dump, Thread
 from hangwatch.model.timeouts import Timeouts
 from hangwatch.probe.launchers import Seat
 from tests.harness import PYTHONS, python_in, wait_until
@@ -107,3 +113,29 @@ def test_the_idle_threads_of_libraries_cost_no_second_look(jobs, monkeypatch):
     )
     assert len(dump.threads) > 2
     assert looks == []
+
+
+def test_two_jobs_that_ask_at_once_share_one_search(monkeypatch):
+    searches = []
+
+    def search(dump, _sources, _due):
+        searches.append(dump)
+        wait_until(lambda: len(asked) >= 2)
+        return dump
+
+    def run(self, work, original=Deadline.run):
+        asked.append(work)
+        return original(self, work)
+
+    asked = []
+    monkeypatch.setattr("hangwatch.agent.stacks.taker.with_waits", search)
+    monkeypatch.setattr(Deadline, "run", run)
+    taker = StackTaker(os.getpid(), Sources(os.getpid()))
+    dump, deadline = Dump("py-spy", (Thread(1, "MainThread", tid=1),)), time.monotonic() + 120
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(taker.with_waits, dump, deadline)
+        wait_until(lambda: searches)
+        second = pool.submit(taker.with_waits, dump, deadline)
+    assert (first.result(), second.result(), len(searches)) == (dump, dump, 1)
+    taker.with_waits(dump, deadline)
+    assert len(searches) == 2

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.frameworks.test_ray import offline  # noqa: F401
-from tests.harness import blamed, program, python_in
+from tests.harness import program, python_in
 from tests.limits import SHORT, changed
 from tests.verdicts import bundle_of
 
@@ -83,6 +83,12 @@ def stalls_so_far(job):
     return job.stderr.count("STALL")
 
 
+def end_of(incident):
+    """Either the workers' job or their caller may be the first to tell of it."""
+    last = incident["chain"][-1]
+    return incident["cause"], last["ranks"], last["function"]
+
+
 def waits(incident):
     return [link["waits"] for link in incident["chain"]]
 
@@ -100,7 +106,7 @@ def test_a_request_is_followed_from_its_client_to_the_line_on_which_a_worker_blo
 
     order(job, "complete(13, 4)")
     incident = job.incident()
-    assert blamed(incident) == ("rank-blocked", [1], {"fetch_expert"})
+    assert end_of(incident) == ("rank-blocked", "1", "fetch_expert")
     chain = incident["chain"]
     assert [link["role"] for link in chain[-3:]] == ["VLLM::EngineCore", *["VLLM::Worker"] * 2]
     assert (chain[0]["waits"], chain[0]["function"]) == ("127.0.0.1:8000", "complete")
@@ -155,7 +161,7 @@ def test_a_script_that_syncs_weights_waits_for_the_worker_that_has_not_answered(
     job = start(PROGRAMS / "vllm_offline.py", model, 5, options=["--kill-after=0"])
     job.await_output("got [5, 5, 5, 5]")
     incident = job.incident()
-    assert blamed(incident) == ("rank-blocked", [1], {"update_weights"})
+    assert end_of(incident) == ("rank-blocked", "1", "update_weights")
     assert waits(incident) == ["EngineCore.collective_rpc", "Worker.update_weights", "Event.wait"]
     assert incident["chain"][0]["function"] == "sync_weights"
     assert job.wait() == 124
@@ -164,6 +170,6 @@ def test_a_script_that_syncs_weights_waits_for_the_worker_that_has_not_answered(
 
 def test_a_worker_that_has_given_up_a_step_is_the_end_of_the_chain_and_in_no_cycle(start, model):
     incident = start(PROGRAMS / "vllm_offline.py", model, 15).incident()
-    assert blamed(incident)[:2] == ("rank-blocked", [1])
+    assert end_of(incident)[:2] == ("rank-blocked", "1")
     assert waits(incident)[:2] == ["EngineCore.step", "Worker.execute_model"]
     assert [link["ranks"] for link in incident["chain"][2:]] == ["0", "1"]

@@ -22,6 +22,7 @@ from hangwatch.model.stack import Dump, Frame, StackSource, Thread
 
 _MOST_DESCENDANTS = 64
 _SEARCH_S = 4.0
+_SEARCH_SHARE = 0.6  # of the time that is left, where the limit for stacks allows more than that
 _WIND_UP_S = 0.2
 
 Fallback = Callable[[int, float], list[Thread]]
@@ -32,6 +33,7 @@ class StackTaker:
         self._pid, self._sources, self._main_tid = pid, sources, main_tid
         self._tracing = threading.Lock()  # a process can have one tracer at a time
         self._search = Deadline(_SEARCH_S)
+        self._searched = Dump("none"), 0.0  # the last that was, and when that ended
         self.strangers: Collection[int] = ()  # descendants that are in dumps of their own
         self.last: Dump | None = None
         self.last_at = self.disturbed_at = 0.0
@@ -85,13 +87,23 @@ class StackTaker:
         if not dump.threads:
             return dump
         # Reading memory can block as reading a file can, and the stacks must not be late for that.
-        self._search.seconds = min(_SEARCH_S, deadline - time.monotonic())
-        due = time.monotonic() + self._search.seconds - _WIND_UP_S
+        asked = time.monotonic()
+        left = deadline - asked
+        self._search.seconds = min(max(_SEARCH_S, _SEARCH_SHARE * left), left)
+        due = asked + self._search.seconds - _WIND_UP_S
         try:
-            found = self._search.run(lambda: with_waits(dump, self._sources, due))
+            found = self._search.run(lambda: self._search_once(dump, asked, due))
         except TimeoutError:
             return replace(dump, gaps=(*dump.gaps, OUT_OF_TIME))
         return replace(found, threads=tuple(map(self._redacted, found.threads)))
+
+    def _search_once(self, dump: Dump, asked: float, due: float) -> Dump:
+        """When two jobs ask at once, the second has spent its time waiting for the first."""
+        found, ended = self._searched
+        if ended < asked or found.source != dump.source:
+            found = with_waits(dump, self._sources, due)
+            self._searched = found, time.monotonic()
+        return found
 
     def _redacted(self, thread: Thread) -> Thread:
         on = thread.blocker
