@@ -119,6 +119,10 @@ def test_a_request_is_followed_from_its_client_to_the_line_on_which_a_worker_blo
     with_stacks = {thread.pid for dump in dumps for thread in dump.threads if thread.frames}
     assert len({link["pid"] for link in chain} & with_stacks) == 5
 
+    states = (state for each in (evidence, *evidence.others) for state in each.ranks.values())
+    (blocked,) = (state for state in states if state.pid == chain[-1]["pid"])
+    assert not blocked.activity.may_wake  # whatever the threads of vLLM and ZeroMQ beside it do
+
     assert status_of(job, 8000, "/health") == 200
     assert status_of(job, 9100, "/healthz") == 503
     time.sleep(PAST_THE_LIMITS_S)  # by which the API server has waited too long as well

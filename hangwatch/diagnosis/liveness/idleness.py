@@ -86,8 +86,12 @@ def _counts(thread: ThreadSample, stack: Thread | None, main: Thread | None) -> 
     if thread.role == "calling":
         return False  # whom it waits for is the operation's to say
     frames = stacks.own_frames(stack) if stack and not stack.is_main else ()
-    # A library that is installed outside site-packages looks like the user's own code.
-    libraries = _SERVICES if thread.role == "service" else ()
+    libraries: tuple[str, ...] = ()
+    if thread.role == "service":
+        # A library that is installed outside site-packages looks like the user's own code. So does
+        # one that is the job's command, as in `vllm serve`, though it has started this thread.
+        claimed = [frame.file for frame in frames if frame.own]
+        libraries = (*_SERVICES, *claimed[-1:])
     if any(frame.is_users and not is_in(frame.file, libraries) for frame in frames):
         return True
     # The outermost library is the one that owns the thread; any may log a line.
