@@ -226,9 +226,18 @@ def _witnesses_answer(state: State, evidence: Evidence, now: float) -> Step:
 
 
 def _begin_stall(state: State, evidence: Evidence, now: float) -> Step:
-    if state.stall or not (verdict := diagnose_stall(evidence)):
+    # A stall is told once, so it is worth another round if its chain may have been cut short.
+    may_retry = not state.back_off and _is_cut_short(evidence)
+    if state.stall or may_retry or not (verdict := diagnose_stall(evidence)):
         return _back_off(state, evidence.timeouts, now)
     return _open_stall(state, evidence, verdict, now)
+
+
+def _is_cut_short(evidence: Evidence) -> bool:
+    programs = evidence, *evidence.others
+    if any(dump.is_cut_short for each in programs for dump in each.dumps.values()):
+        return True
+    return any(not (each.dumps or each.silent) for each in evidence.others)
 
 
 def _open_stall(state: State, evidence: Evidence, verdict: Verdict, now: float) -> Step:

@@ -202,6 +202,7 @@ class Dump(Record):
     paths: CallPaths = {}  # of its last calls; once unpacked, of other ranks' too
     lines: LinesRun | None = None
     facts: RankFacts | None = None
+    is_cut_short: bool = False  # time ran out before all its waits were followed
     roles: dict[int, str] = {}  # of each descendant
     serves: dict[int, tuple[str, ...]] = {}  # by pid: keys that lead to a process, but to no thread
 

@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from hangwatch.diagnosis import is_served
+from hangwatch.lifecycle.machine import Event, State, step
 from hangwatch.model.stack import Blocker, Dump, Frame, Obstacle, Request, Thread
 from hangwatch.verdicts import diagnose, diagnose_stall
 from tests.diagnosis.programs import (
@@ -82,6 +83,18 @@ def test_stacks_that_come_late_do_not_make_a_hang_of_a_wait_for_work(late):
     evidence = trainers(400, server)
     (server if late == "the server's" else evidence).dumps = {}
     assert diagnose(evidence) is None
+
+
+@pytest.mark.parametrize("lack", ["cut short", "late"])
+def test_a_stall_whose_chain_may_be_cut_short_is_told_only_after_another_try(lack):
+    server = process("rewards.py", LOOP, STUCK)
+    server.dumps = {0: replace(server.dumps[0], is_cut_short=True)} if lack == "cut short" else {}
+    evidence, state, told = trainers(20, server), State(), []
+    for now in (0.0, 1.0):
+        state, _ = step(state, Event("look", evidence), now)
+        state, actions = step(state, Event("answer", evidence), now)
+        told.append([action.kind for action in actions])
+    assert told == [[], ["stall"]]
 
 
 def test_a_server_at_a_debuggers_prompt_is_never_a_hang():

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from hangwatch import signalling
 from hangwatch.agent.roles import role_of
 from hangwatch.agent.stacks import children, debuggers, depth, pyspy
-from hangwatch.agent.stacks.readers import OUT_OF_TIME, with_waits
+from hangwatch.agent.stacks.readers import cut_short, with_waits
 from hangwatch.agent.stacks.sources import Sources
 from hangwatch.agent.stacks.tools import NoStack
 from hangwatch.agent.system import proc
@@ -94,7 +94,7 @@ class StackTaker:
         try:
             found = self._search.run(lambda: self._search_once(dump, asked, due))
         except TimeoutError:
-            return replace(dump, gaps=(*dump.gaps, OUT_OF_TIME))
+            return cut_short(dump)
         return replace(found, threads=tuple(map(self._redacted, found.threads)))
 
     def _search_once(self, dump: Dump, asked: float, due: float) -> Dump:

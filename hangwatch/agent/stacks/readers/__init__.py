@@ -17,8 +17,6 @@ from hangwatch.agent.stacks.readers import groups, ray, sockets, tasks, vllm
 from hangwatch.agent.stacks.sources import Sources
 from hangwatch.model.stack import Dump
 
-OUT_OF_TIME = "time ran out before all its waits were followed"
-
 # Tasks come first, since they wait and serve as threads do. Sockets come last, since a framework
 # knows more of a wait than the socket below it.
 _READERS: tuple[Callable[[Inspection, int], None], ...] = (
@@ -36,13 +34,18 @@ def with_waits(dump: Dump, sources: Sources, deadline: float) -> Dump:
         try:
             _read_all(dump, inspection)
         except TimeoutError:
-            inspection.gaps.append(OUT_OF_TIME)
+            dump = cut_short(dump)
     found = inspection.threads
     threads = [found.get((thread.pid, thread.tid), thread) for thread in dump.threads]
     threads += [thread for thread in found.values() if thread.task]
     serves = {pid: tuple(keys) for pid, keys in inspection.serves.items() if keys}
     gaps = (*dump.gaps, *inspection.gaps)
     return replace(dump, threads=tuple(tasks.few_of(threads)), gaps=gaps, serves=serves)
+
+
+def cut_short(dump: Dump) -> Dump:
+    gap = "time ran out before all its waits were followed"
+    return replace(dump, gaps=(*dump.gaps, gap), is_cut_short=True)
 
 
 def _read_all(dump: Dump, inspection: Inspection) -> None:
