@@ -219,6 +219,12 @@ class Job:
 
     def clean_up(self):
         logs = set()
+        # One that sets its title, as vLLM's engine does, overwrites its tag. Its session remains.
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                is_titled = "TEST_JOB_TAG" not in process.environ()
+                if is_titled and os.getsid(process.pid) == self.process.pid:
+                    process.send_signal(signal.SIGKILL)
         while processes := self.processes():
             for process in processes:
                 with suppress(psutil.Error):
