@@ -332,6 +332,7 @@ class RankAgent:
             sample.talked_at, sample.compiles = self._talked_at, state.phase == COMPILE
             stacks = self.stacks.last, self.stacks.last_at
             sample.awaits_request = self._server.awaits_request(state, sample, self.ray, stacks)
+            sample.held_for = self._server.held_for
             if only_relays(state, sample, self._period.activity):
                 sample.processes[self.pid].works_for_rank = False
             sample.is_helper = self._helper.is_unneeded(state, self._period.activity)

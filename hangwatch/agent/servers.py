@@ -25,6 +25,7 @@ class Server:
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._native = NativeServer(pid)
+        self.held_for: float | None = None  # the oldest request's age, as of `awaits_request`
 
     @cached_property
     def _fronts(self) -> list[int]:
@@ -48,6 +49,7 @@ class Server:
         stacks: tuple[Dump | None, float] = (None, 0.0),  # the last, and when they were taken
     ) -> bool:
         """Tells whether some thread waits for clients, and no client waits for an answer."""
+        self.held_for = None
         if state.life != "running" or sample.main.role == "calling":
             return False
         if state.is_servers_worker or state.has_request:
@@ -60,8 +62,12 @@ class Server:
             if inodes := _awaited_sockets(pid, tid):
                 by_inode, unanswered = _served_ports()
                 ports = {by_inode[inode] for inode in inodes & by_inode.keys()}
+                ages = [unanswered[port] for port in ports & unanswered.keys()]
+                if ages and not is_native:
+                    self.held_for = max(ages)
+                    return False
                 # Native servers speak gRPC or ZeroMQ, where an idle client may speak last.
-                if ports & unanswered and (not is_native or self._native.neglects(tid)):
+                if ages and self._native.neglects(tid):
                     return False
                 found |= bool(ports)
         return found

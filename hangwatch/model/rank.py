@@ -58,6 +58,7 @@ class Activity(Record):
     awaits_end: bool = False  # but the user's handler of a signal such as SIGTERM could
     needed_for: float | None = None  # since it was last an idle server or helper, if it has been
     awaits_request: bool = False  # it is such a server now
+    held_for: float | None = None  # the age of the oldest request that it has not answered
     polls: bool = False  # its main thread keeps waking from sleeps, and at most reads a little
     talks: bool = False  # a thread beside the main one keeps communicating
     ticking: tuple[int, ...] = ()  # threads that wake by the clock, and do no work

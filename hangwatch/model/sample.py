@@ -69,6 +69,7 @@ class Sample(Record):
     disturbed: bool = False  # hangwatch woke the rank itself since the last one, for its stacks
     compiles: bool = False
     awaits_request: bool = False  # it is a server, or works for one, and no client waits
+    held_for: float | None = None  # how long a client has waited at most, if its socket shows that
     is_helper: bool = False  # nobody waits for it, and the rest of the command goes on
     talked_at: float = 0.0  # when a thread beside the main one last communicated
     nbytes: int = 0  # that the rank's operations have carried

@@ -170,6 +170,7 @@ class Thread(Record):
     completers: tuple[Completer, ...] | None = None  # likeliest first; None if nobody looked
     task: Task | None = None
     requests: tuple[Request, ...] = ()
+    heard_ago: float | None = None  # seconds since their connection last brought an answer, or part
     serves: tuple[str, ...] = ()  # the keys of requests that it has in hand, and has not answered
     awaits_request: bool = False  # it is a server's, and has nothing to do
 

@@ -200,3 +200,23 @@ def test_a_server_that_is_no_python_is_named_as_a_process():
     verdict = diagnose_stall(trainers(20, server))
     assert (verdict.chain[-1].kind, verdict.chain[-1].pid) == ("process", 200)
     assert_golden("systems", verdict)
+
+
+@pytest.mark.parametrize("ago, is_hang", [(20, False), (400, True)])
+def test_ranks_that_keep_getting_small_answers_from_a_sleepy_server_do_not_hang(ago, is_hang):
+    evidence = trainers(400, process("rewards.py", LOOP, STUCK))
+    evidence.dumps[1].threads[0].heard_ago = ago
+    assert bool(diagnose(evidence)) == is_hang
+
+
+def test_small_answers_from_outside_the_command_may_be_those_of_endless_polling():
+    evidence = trainers(400)
+    evidence.dumps[1].threads[0].heard_ago = 1
+    assert diagnose(evidence).kind == "hang"
+
+
+@pytest.mark.parametrize("age, is_hang", [(20, False), (400, True)])
+def test_a_server_whose_oldest_request_is_new_has_answered_the_others(age, is_hang):
+    activity = replace(idle(400, "socket", may_wake=True), held_for=age)
+    server = process("rewards.py", LOOP, STUCK, activity=activity)
+    assert bool(diagnose(trainers(400, server))) == is_hang

@@ -5,6 +5,7 @@ import socket
 import struct
 import sys
 from collections.abc import Iterator
+from math import inf
 from typing import Literal, NamedTuple
 
 from cachetools.func import ttl_cache
@@ -55,6 +56,7 @@ class End(NamedTuple):
     spoke_last: Literal["we", "peer", "nobody", "unknown"] = "unknown"
     has_unread: bool = False
     is_open: bool = True  # the peer may still send
+    heard_ago: float = inf  # seconds since it last did
 
 
 def namespace_of(pid: int) -> str:
@@ -109,8 +111,9 @@ def _tcp() -> Iterator[End]:
             near, far = near[:4], far[:4]
         unread, inode = struct.unpack_from("I8xI", message, 56)
         near, far = Address(_host(near), near_port), Address(_host(far), far_port)
-        spoke_last = sockets.last_speaker(sockets.attribute(message, 72, _TCP_INFO))
-        yield _tcp_end(inode, state, near, far, unread)._replace(spoke_last=spoke_last)
+        info = sockets.attribute(message, 72, _TCP_INFO)
+        end = _tcp_end(inode, state, near, far, unread)
+        yield end._replace(spoke_last=sockets.last_speaker(info), heard_ago=sockets.heard_ago(info))
 
 
 def _listed_tcp(pid: int) -> Iterator[End]:

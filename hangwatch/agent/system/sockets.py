@@ -4,6 +4,7 @@ import socket
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
+from math import inf
 from typing import Literal
 
 from hangwatch.model.sample import Traffic
@@ -30,18 +31,19 @@ def tcp_traffic() -> dict[int, Traffic]:
     return found
 
 
-def served_ports() -> tuple[dict[int, int], set[int]]:
+def served_ports() -> tuple[dict[int, int], dict[int, float]]:
     """Returns the port of each socket that listens or was accepted, by inode; 0 for a Unix one.
 
-    With them come the ports on which some client has had the last word.
+    With them come the ports on which some client has had the last word, and the longest that one
+    has waited since.
     """
     by_inode = {inode: port for inode, port, _ in _tcp(_LISTENING)}
-    listening, unanswered = set(by_inode.values()), set()
+    listening, unanswered = set(by_inode.values()), dict[int, float]()
     for inode, port, info in _tcp(_CONNECTED):
         if port in listening and len(info) >= _COUNTS.size:
             by_inode[inode] = port
             if last_speaker(info) == "peer":
-                unanswered.add(port)
+                unanswered[port] = max(unanswered.get(port, 0.0), heard_ago(info))
     for message in dump(struct.pack("BxxxIII8x", socket.AF_UNIX, _LISTENING, 0, 0)):
         by_inode[struct.unpack_from("I", message, 4)[0]] = 0
     return by_inode, unanswered
@@ -60,6 +62,13 @@ def last_speaker(info: bytes) -> Literal["we", "peer", "nobody", "unknown"]:
     if since_received == since_sent:
         return "unknown"
     return "we"
+
+
+def heard_ago(info: bytes) -> float:
+    """Reads from a tcp_info the seconds since the peer last sent data, which may be never."""
+    if len(info) < _COUNTS.size or not _COUNTS.unpack_from(info)[2]:
+        return inf
+    return float(_SILENCES.unpack_from(info)[1]) / 1000
 
 
 def _tcp(states: int) -> Iterator[tuple[int, int, bytes]]:

@@ -92,6 +92,10 @@ def advance(period: QuietPeriod, sample: Sample) -> QuietPeriod:
     activity.awaits_request = sample.awaits_request and activity.may_wake
     if sample.is_helper or activity.awaits_request:
         period.unneeded_at = sample.at
+    # A server may never be without a request, as with long polls, and yet answer each in turn.
+    if sample.held_for is not None and activity.may_wake:
+        activity.held_for, asked_at = sample.held_for, sample.at - sample.held_for
+        period.unneeded_at = max(asked_at, period.unneeded_at or asked_at)
     if period.unneeded_at is not None:
         activity.needed_for = sample.at - period.unneeded_at
     activity.idle_for = max(0.0, sample.at - period.last_work)

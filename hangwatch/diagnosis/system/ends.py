@@ -81,4 +81,16 @@ def has_worked(state: RankState, seconds: float) -> bool:
     """Tells whether it has in the last `seconds`."""
     if state.life != "running":
         return False
-    return state.activity is None or min(state.quiet_for, state.activity.idle_for) < seconds
+    now = state.activity
+    if now is None or min(state.quiet_for, now.idle_for) < seconds:
+        return True
+    return now.held_for is not None and now.held_for < seconds  # it has answered all before that
+
+
+def are_answered(system: SystemGraph, ranks: Iterable[int], seconds: float) -> bool:
+    """Tells whether they ask a process in sight, and answers have come in the last `seconds`."""
+    edges = system.reach(spot(0, ThreadNode(rank)) for rank in ranks)
+    if not any(isinstance(at.node, RequestNode) and edges[at] for at in spots(edges)):
+        return False
+    threads = filter(None, map(system.thread_at, spots(edges)))
+    return any(thread.heard_ago is not None and thread.heard_ago < seconds for thread in threads)

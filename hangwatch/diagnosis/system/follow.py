@@ -8,7 +8,13 @@ from hangwatch.diagnosis.causes import stuck
 from hangwatch.diagnosis.finding import Blame, Fault, Finding
 from hangwatch.diagnosis.graph.edges import RequestNode, ThreadNode
 from hangwatch.diagnosis.system import ways
-from hangwatch.diagnosis.system.ends import Condition, awaited_processes, condition_of, has_worked
+from hangwatch.diagnosis.system.ends import (
+    Condition,
+    are_answered,
+    awaited_processes,
+    condition_of,
+    has_worked,
+)
 from hangwatch.diagnosis.system.graph import SystemGraph, spot, spots
 from hangwatch.model.rank import RankState
 from hangwatch.model.stack import Request
@@ -34,16 +40,19 @@ def is_being_served(finding: Finding) -> bool:
     states = [analysis.ranks[rank] for rank in finding.culprits]
     if len(states) == 1 and states[0].drives and _has_handed_over(system, states[0], awaited):
         return True
-    if not awaited or any(rank in view.debugged for view, rank in awaited):
-        return bool(awaited)
+    if any(rank in view.debugged for view, rank in awaited):
+        return True
+    lately = patience.of_job(analysis.timeouts.unsure)
+    has_work = any(has_worked(view.ranks[rank], lately) for view, rank in awaited)
+    if not (has_work or are_answered(system, finding.culprits, lately)):
+        return False
     _, longest = analysis.quiet_times(finding.culprits)
     is_limited = any(map(patience.is_limited, states))
     if is_limited or longest >= patience.seconds(analysis.timeouts.working):
         return False
-    if len(_askers(system, finding)) < len(states) and any(map(analysis.is_surely_idle, states)):
-        return False  # one of them is stuck whatever the answers are
-    lately = patience.of_job(analysis.timeouts.unsure)
-    return any(has_worked(view.ranks[rank], lately) for view, rank in awaited)
+    # Or else one of them is stuck whatever the answers are.
+    all_ask = len(_askers(system, finding)) == len(states)
+    return all_ask or not any(map(analysis.is_surely_idle, states))
 
 
 def _has_handed_over(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from itertools import chain, takewhile
+from math import inf
 
 from hangwatch.agent.stacks.readers.sockets import grpc_calls, zeromq
 from hangwatch.agent.stacks.readers.sockets.survey import RANKS_LIBRARIES, Survey
@@ -72,6 +73,14 @@ def _ask(survey: Survey, thread: Thread, ends: Iterable[End], is_guess: bool = F
         thread.requests = tuple(_request(survey, end, is_guess) for end in chosen)
 
 
+def _ask_on(survey: Survey, thread: Thread, ends: list[End]) -> None:
+    """It reads these itself, so what comes on them is for it, and no library's sign of life."""
+    ago = min((end.heard_ago for end in ends if end.side == "client"), default=inf)
+    if ago < inf and not _is_explained(thread):
+        thread.heard_ago = ago
+    _ask(survey, thread, ends)
+
+
 def _ask_at(survey: Survey, thread: Thread, addresses: list[str]) -> None:
     """Where no connection has been made, it waits for one, and only the address is known."""
     found = [survey.sockets.at(each) for each in addresses]
@@ -106,7 +115,7 @@ def _in_kernel(survey: Survey, thread: Thread) -> None:
         return  # its tasks say which of these they wait for
     elif called:
         asked = [end for end in called if end.spoke_last != "peer"]
-        _ask(survey, thread, asked or called)
+        _ask_on(survey, thread, asked or called)
     else:  # its answer is more than the client has read
         _ask(survey, thread, (end for end, _ in waits))
 
@@ -140,7 +149,7 @@ def _in_stream(survey: Survey, task: Thread) -> None:
         ends = (survey.end_of(obj) for obj, _ in holdings.walk([stream], _NEAR))
         if end := next((end for end in ends if end and end.side != "listener"), None):
             if end.side == "client" or call.frame.function.endswith(("drain", "sendall")):
-                _ask(survey, task, [end])
+                _ask_on(survey, task, [end])
             else:
                 survey.heeded.add(end)
                 task.awaits_request |= not _is_explained(task)
