@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import partial
 from math import inf
 from pathlib import Path
@@ -16,6 +17,7 @@ from typing import NamedTuple
 from cachetools import TTLCache
 
 from hangwatch.agent.flightlog.ray_board import RayBoard
+from hangwatch.agent.flightlog.reader import FlightLog
 from hangwatch.agent.rank import RankAgent
 from hangwatch.agent.roles import role_of
 from hangwatch.agent.stacks import pyspy
@@ -26,6 +28,8 @@ from hangwatch.agent.system.blockers import blocker_of
 from hangwatch.model.cadence import WINDOW_S
 from hangwatch.model.rank import NO_RANK, WORKING_BYTES_PER_S, WORKING_CORES, Activity, RankState
 from hangwatch.model.stack import Dump
+from hangwatch.probe.flightlog import layout
+from hangwatch.probe.settings import ANCESTOR_VARIABLE
 
 _MOST_PROCESSES = 512
 _MOST_AT_ONCE = 8
@@ -46,13 +50,26 @@ class _Counts(NamedTuple):
     written: int
 
 
+def _log_with_variables(pid: int, logs: Path) -> FlightLog | None:
+    """Returns the log that knows the variables which a process has set, and /proc does not show.
+
+    That is its own, if it went on to start ranks, or else that of the script above it.
+    """
+    above = proc.environment(pid).get(ANCESTOR_VARIABLE, "").split(" ")[2:3]
+    own = logs.glob(f"{pid}-*{layout.LOG_SUFFIX}")
+    for path in (*own, *(logs / f"{Path(name).name}{layout.LOG_SUFFIX}" for name in above)):
+        with suppress(OSError, ValueError):
+            return FlightLog(path)
+    return None
+
+
 class _Process:
     """One that is no rank, with the descendants that work for it."""
 
     def __init__(self, pid: int, started: int, host: str, logs: Path) -> None:
         self.pid, self.started, self._host = pid, started, host
         self.world = f"{NO_RANK}{host}.{pid}"
-        self.sources = Sources(pid)
+        self.sources = Sources(pid, _log_with_variables(pid, logs))
         self.sources.logs_folder = logs
         self.stacks = StackTaker(pid, self.sources)
         self.tree: Collection[int] = (pid,)

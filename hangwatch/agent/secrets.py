@@ -20,8 +20,17 @@ class Secrets:
         self._known = secrets_in(proc.environment(pid), proc.command(pid))
         # A rank that died at once has taken those with it, but `hangwatch run` had much the same.
         self._known += secrets_in(os.environ, proc.command(os.getppid()))
+        self._included: set[int] = set()
         self._noted: list[str] = []
         self._wanted: dict[tuple[int, int], str] = {}
+
+    def include(self, pid: int) -> None:
+        """Adds those of a descendant, which may have been given some of its own."""
+        env, command = proc.environment(pid), proc.command(pid)
+        mark = hash((*env.items(), *command))
+        if mark not in self._included:
+            self._known = list(dict.fromkeys([*self._known, *secrets_in(env, command)]))
+            self._included.add(mark)
 
     def redact(self, text: str) -> str:
         return text and redact_text(text, self.values_for(text))

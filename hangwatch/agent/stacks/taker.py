@@ -50,6 +50,8 @@ class StackTaker:
         parents = dict(
             islice(own_descendants(self._pid, self.strangers).items(), _MOST_DESCENDANTS)
         )
+        for pid in parents:
+            self._sources.secrets.include(pid)
         source: StackSource = "none"
         threads: list[Thread] = []
         gaps: list[str] = []
