@@ -110,8 +110,10 @@ class Coordinator:
         for watcher in self.watchers.values():
             if suspended:
                 watcher.job.suspend(now)
-            if not watcher.busy.locked() and self._matters(watcher.job):
-                self._start(watcher.look(silent_hosts))
+            if not watcher.busy.locked():
+                is_aside = not self._matters(watcher.job)
+                if not is_aside or self._may_stall_aside(watcher):
+                    self._start(watcher.look(silent_hosts, is_aside))
             self._start(self._watch_speed(watcher, suspended))
         self._downtime.look(self.watchers, self._summary.seconds, now)
         if now - self._summarised >= _BEATS_PER_SUMMARY * self.hosts.interval:
@@ -147,6 +149,8 @@ class Coordinator:
             watcher = self.watchers.pop(job)
             if self._matters(job):  # its end may have come after the last look
                 self._start(watcher.tell("exit"))
+            elif watcher.state.stall:
+                self._start(watcher.tell("drop"))
             self._start(self._slowdowns.pop(job).job_has_exited())
 
     async def _watch_speed(self, watcher: Watcher, suspended: bool) -> None:
@@ -168,6 +172,15 @@ class Coordinator:
         if job.size > 1 or job.has_progressed:
             return True
         return not any(other.is_alive for other in self.jobs.all if other is not job)
+
+    def _may_stall_aside(self, watcher: Watcher) -> bool:
+        """Tells a server that keeps a client waiting, where no job would tell of that."""
+        if watcher.job.is_stray or watcher.state.hang or watcher.state.is_closed:
+            return False
+        if watcher.state.stall:
+            return True
+        jobs = (job for job in self.jobs.all if job.is_alive and self._matters(job))
+        return watcher.job.keeps_client_waiting and all(j.is_calm or j.is_unneeded for j in jobs)
 
     def _start(self, work: Awaitable[None]) -> None:
         task = asyncio.create_task(_survive(work))

@@ -63,6 +63,13 @@ class Job:
         return all(each is not None and each.needed_for == 0 for each in activities)
 
     @property
+    def keeps_client_waiting(self) -> bool:
+        """Whether it is a server that has had some request for as long as makes a stall."""
+        activities = (self.states[rank].activity for rank in self.census.living)
+        limit = self.timeouts.stall.seconds
+        return any(each and (each.held_for or 0) >= limit for each in activities)
+
+    @property
     def follows_clients(self) -> bool:
         """Whether its ranks are a server's workers, whose steps come only as requests do."""
         return any(state.is_servers_worker for state in islice(self.states.values(), 1))

@@ -44,7 +44,7 @@ class Watcher:
         self._stalls: dict[str, Stall] = {}  # by place
         self._stall: Stall | None = None  # the latest that this job has told
 
-    async def look(self, silent_hosts: Collection[str]) -> None:
+    async def look(self, silent_hosts: Collection[str], is_aside: bool) -> None:
         """Looks at what the heartbeats have brought. For a calm job, that reads no rank."""
         async with self.busy:
             job, now = self.job, time.monotonic()
@@ -55,7 +55,7 @@ class Watcher:
             beat = self.collector.hosts.interval
             if self._timer.is_due(job.census, silent_hosts, self.state, beat, now) or is_calm:
                 job.time_standstill()
-                await self._play([Event("look", self._evidence(is_calm))])
+                await self._play([Event("look", self._evidence(is_calm))], is_aside)
 
     def _evidence(self, is_calm: bool) -> Evidence:
         if is_calm:
@@ -67,10 +67,11 @@ class Watcher:
         async with self.busy:
             await self._play([Event(kind, replace(self.collector.evidence(), status=status))])
 
-    async def _play(self, events: list[Event]) -> None:
+    async def _play(self, events: list[Event], is_aside: bool = False) -> None:
         """Takes the events out as it goes: a large job has no room for old heartbeats."""
         wants_stacks = self.collector.wants_stacks(events[0].evidence)
         while events:
+            events[-1].evidence.is_aside = is_aside
             events += await self._step(events.pop())
         if wants_stacks and self.state.phase in ("moving", "stalled"):
             self._start(self.collector.keep_stacks())

@@ -31,8 +31,7 @@ __all__ = ["busy_trail", "find", "find_hang", "find_stall", "is_served", "suspec
 
 
 def find(evidence: Evidence) -> Finding | None:
-    analysis = WaitAnalysis(evidence)
-    found = crash.judge(analysis) or _hang(analysis)
+    found = _incident(WaitAnalysis(evidence))
     return found and _explained(found)
 
 
@@ -44,14 +43,15 @@ def find_hang(evidence: Evidence) -> Finding | None:
 def find_stall(evidence: Evidence) -> Finding | None:
     """Explains a pause that has lasted long enough to wonder about, whether or not it will end."""
     found = _stall(evidence)
-    return found and replace(_explained(found), confidence="possible")
+    if found is None or (evidence.is_aside and not found.analysis.is_held_in_request):
+        return None
+    return replace(_explained(found), confidence="possible")
 
 
 def suspect(evidence: Evidence) -> Finding | None:
     """Returns the finding to expect if a second round shows that nothing has moved, less why."""
     markers = {rank: state.marker for rank, state in evidence.ranks.items()}
-    analysis = WaitAnalysis(structs.replace(evidence, earlier=markers))
-    found = crash.judge(analysis) or _hang(analysis)
+    found = _incident(WaitAnalysis(structs.replace(evidence, earlier=markers)))
     return found and hardware.with_faults(found)
 
 
@@ -93,6 +93,12 @@ def _explained(finding: Finding) -> Finding:
     """Adds the chain, and the reasons."""
     finding = follow.without_askers(finding)
     return follow.through_system(why.with_reasons(replace(finding, chain=_chain(finding))))
+
+
+def _incident(analysis: WaitAnalysis) -> Finding | None:
+    if analysis.evidence.is_aside:
+        return None
+    return crash.judge(analysis) or _hang(analysis)
 
 
 def _hang(analysis: WaitAnalysis) -> Finding | None:

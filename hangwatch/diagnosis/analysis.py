@@ -24,6 +24,14 @@ class WaitAnalysis(JobView):
         """The nodes that are proven never to move again."""
         return self.graph.deadlocked(self._is_helpless)
 
+    @cached_property
+    def is_held_in_request(self) -> bool:
+        """Whether the job is a lone server, whose waiting leads to a request that it has."""
+        state = self.living.get(0)
+        if state is None or not state.is_lone:
+            return False
+        return any(thread.serves for thread in self.graph.trail(0).threads)
+
     def _is_helpless(self, rank: int) -> bool:
         """Tells whether nothing but what its edges lead to could make a rank go on."""
         state, wait = self.ranks.get(rank), self.waits.get(rank)

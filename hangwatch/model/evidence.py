@@ -68,6 +68,8 @@ class Evidence(Record):
     vanished: tuple[Vanished, ...] = ()
     witnesses: tuple[int, ...] = ()  # if only these ranks' hosts were asked for a second round
     twins: tuple[Twin, ...] = ()
+    # It is a lone process beside other jobs, like TensorBoard, so nothing in it is an incident.
+    is_aside: bool = False
     # The rest of the command, as of the same round of stacks: its other jobs, and each process that
     # is no rank as a job of one, whose world begins with NO_RANK.
     others: "tuple[Evidence, ...]" = ()

@@ -188,9 +188,20 @@ def test_a_rank_that_is_stuck_in_its_own_right_is_blamed_before_those_that_wait_
 
 def test_a_server_with_clients_outside_is_stuck_where_it_has_their_request():
     waits = replace(idle(20, "socket", may_wake=True), needed_for=20)
-    evidence = evidence_of(replace(rank(0, 1, 20, activity=waits), pid=200))
-    evidence.dumps = {0: Dump("py-spy", (LOOP, STUCK))}
-    assert functions(diagnose_stall(evidence))[-1] == "score"
+    state = replace(rank(0, 1, 900, activity=waits), world="solo:200", pid=200, role="rewards.py")
+    verdict = diagnose_stall(evidence_of(state, dumps={0: Dump("py-spy", (LOOP, STUCK))}))
+    assert functions(verdict)[-1] == "score"
+    assert_golden("systems", verdict)
+
+
+@pytest.mark.parametrize("handler", [STUCK, replace(STUCK, serves=())])
+def test_a_server_beside_other_jobs_never_hangs_and_stalls_only_in_a_request(handler):
+    state = replace(rank(0, 1, 900, activity=idle(900, "socket")), world="solo:200", pid=200)
+    evidence = evidence_of(state, dumps={0: Dump("py-spy", (LOOP, handler))})
+    assert diagnose(evidence)
+    evidence.is_aside = True
+    assert diagnose(evidence) is None
+    assert bool(diagnose_stall(evidence)) == bool(handler.serves)
 
 
 def test_a_server_that_is_no_python_is_named_as_a_process():

@@ -22,6 +22,7 @@ from hangwatch.diagnosis.graph.edges import (
 )
 from hangwatch.diagnosis.graph.source import blocker_of, thread_of
 from hangwatch.diagnosis.stdlib_waits import stdlib_wait
+from hangwatch.diagnosis.system.follow import Unanswered
 from hangwatch.model.operation import POLLING
 from hangwatch.model.ranges import format_ranges, name_ranks
 from hangwatch.model.stack import (
@@ -54,7 +55,7 @@ _WAITS_ON = {"socket": "for an answer from", "group": "in"}
 
 def links_of(finding: Finding) -> tuple[ChainLink, ...]:
     steps, links = finding.chain.steps, []
-    is_shared = any(step.program for step in steps)
+    is_shared = any(step.program for step in steps) or _is_client_or_server(finding)
     for step in steps:
         own = _as_seen_by(finding, step.program)
         link = replace(_link(own, step), is_guess=step.is_guess)
@@ -68,6 +69,13 @@ def links_of(finding: Finding) -> tuple[ChainLink, ...]:
             link = _among_programs(own.analysis, step, link)
         links.append(link)
     return tuple(links)
+
+
+def _is_client_or_server(finding: Finding) -> bool:
+    """Tells a lone process that asks or is asked, which nobody would know as rank 0."""
+    analysis = finding.analysis
+    asks = isinstance(finding.fault, Unanswered) and analysis.ranks[finding.fault.ranks[0]].is_lone
+    return asks or analysis.is_held_in_request
 
 
 def _as_seen_by(finding: Finding, program: WaitAnalysis | None) -> Finding:

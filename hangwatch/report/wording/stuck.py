@@ -5,6 +5,7 @@ from hangwatch.diagnosis.analysis import WaitAnalysis
 from hangwatch.diagnosis.causes.stuck import Stuck
 from hangwatch.diagnosis.finding import Finding
 from hangwatch.diagnosis.graph.edges import EndedNode, ThreadNode
+from hangwatch.diagnosis.liveness.patience import needed_for
 from hangwatch.diagnosis.stdlib_waits import Awaited, stdlib_wait
 from hangwatch.diagnosis.why.forks import ForkedCall, ForkedWait
 from hangwatch.durations import format_duration
@@ -48,6 +49,8 @@ _NO_THREAD_ENDS = ("terminal", "file", "flush")  # these wait for a person or a 
 def _stuck(fault: Stuck, finding: Finding) -> Words:
     analysis = finding.analysis
     first, who = analysis.ranks[fault.ranks[0]], phrases.verb(fault.ranks, "is", "are")
+    if analysis.is_held_in_request and first.role:
+        who = f"{first.role} (pid {first.pid}) has a request to answer, and is"
     where = phrases.in_phase(finding.culprits[first.rank].phase, first.module)
     if fault.cause == "rank-stopped":
         summary = f"{who} stopped by {first.stopped_by}{where}"
@@ -114,10 +117,13 @@ def _doing(analysis: WaitAnalysis, rank: int, fault: Stuck) -> str:
 
 
 def blocked_words(analysis: WaitAnalysis, rank: int) -> str:
-    quiet = format_duration(analysis.quiet(analysis.ranks[rank]))
+    state = analysis.ranks[rank]
+    seconds = analysis.quiet(state)
     if _is_unasked(analysis, rank):
-        return f"idle for {quiet}"
-    return f"blocked{_within(analysis, rank)}, silent for {quiet}"
+        return f"idle for {format_duration(seconds)}"
+    if analysis.is_held_in_request:
+        seconds = min(seconds, needed_for(state))
+    return f"blocked{_within(analysis, rank)}, silent for {format_duration(seconds)}"
 
 
 def _within(analysis: WaitAnalysis, rank: int) -> str:

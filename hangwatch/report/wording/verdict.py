@@ -64,6 +64,8 @@ def _in_its_program(finding: Finding, summary: str) -> str:
     """Says whose ranks are meant, where the chain runs through other programs too."""
     if isinstance(finding.fault, Unanswered) or not any(s.program for s in finding.chain.steps):
         return summary
+    if finding.analysis.is_held_in_request:
+        return summary
     ranks = finding.analysis.ranks
     roles = {ranks[rank].role for rank in finding.culprits or ranks if rank in ranks}
     if len(roles) != 1 or not all(roles):
