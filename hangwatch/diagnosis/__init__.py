@@ -72,7 +72,7 @@ def suspect_stall(evidence: Evidence) -> Finding | None:
 
 def _stall(evidence: Evidence) -> Finding | None:
     analysis = WaitAnalysis(evidence, is_stall=True)
-    if not analysis.has_stalled_rank:
+    if not analysis.has_stalled_rank or analysis.only_seems_asked:
         return None
     found = rendezvous.judge(analysis) or roots.judge(analysis)
     return found and replace(found, kind="stall")
@@ -102,7 +102,7 @@ def _incident(analysis: WaitAnalysis) -> Finding | None:
 
 
 def _hang(analysis: WaitAnalysis) -> Finding | None:
-    if not analysis.has_stalled_rank:
+    if not analysis.has_stalled_rank or analysis.only_seems_asked:
         return None
     found = _seeming_hang(analysis)
     if found is None or follow.is_being_served(found):

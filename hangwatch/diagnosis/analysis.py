@@ -32,6 +32,14 @@ class WaitAnalysis(JobView):
             return False
         return any(thread.serves for thread in self.graph.trail(0).threads)
 
+    @property
+    def only_seems_asked(self) -> bool:
+        """Whether the job is a lone server that is idle, though a client has had the last word."""
+        state, dump = self.living.get(0), self.dumps.get(0)
+        if not (state and state.is_lone and state.activity and dump):
+            return False
+        return state.activity.held_for is not None and state.pid in dump.caught_up
+
     def _is_helpless(self, rank: int) -> bool:
         """Tells whether nothing but what its edges lead to could make a rank go on."""
         state, wait = self.ranks.get(rank), self.waits.get(rank)

@@ -206,6 +206,7 @@ class Dump(Record):
     is_cut_short: bool = False  # time ran out before all its waits were followed
     roles: dict[int, str] = {}  # of each descendant
     serves: dict[int, tuple[str, ...]] = {}  # by pid: keys that lead to a process, but to no thread
+    caught_up: tuple[int, ...] = ()  # servers that only wait for more from clients who spoke last
 
 
 class PackedDumps(Record):

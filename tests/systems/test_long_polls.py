@@ -14,6 +14,9 @@ import os, socketserver, threading
 class Handler(socketserver.StreamRequestHandler):
     def handle(self):
         while (line := self.rfile.readline()) != b"end\\n":
+            if line == b"hello\\n":
+                threading.Timer(12, os._exit, [0]).start()
+                continue
             threading.Event().wait(2.5 if line == b"poll\\n" else None)
             self.wfile.write(b"!")
         os._exit(0)
@@ -49,6 +52,13 @@ def test_long_polls_that_are_answered_are_no_incident(jobs, client):
     if client == "outside":
         jobs.started.append(Job(python(CLIENT, *POLLS), job.folder))
     job.assert_healthy()
+
+
+def test_a_client_whose_last_word_needs_no_answer_leaves_the_server_idle(jobs):
+    job = jobs.run(*python(SERVER), options=["--kill-after", "0s"], limits=LIMITS)
+    jobs.started.append(Job(python(CLIENT, "hello"), job.folder))
+    job.assert_healthy()
+    assert job.report()["stalls"] == []
 
 
 def test_a_stuck_request_between_two_scripts_that_do_not_train_is_a_stall(jobs):

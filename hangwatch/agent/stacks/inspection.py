@@ -23,6 +23,7 @@ class Inspection:
         self.tasks: dict[int, list[LiveThread]] = {}  # by pid; each is among `threads` too
         self.loops: dict[int, list[Loop]] = {}  # by pid, if it has any
         self.serves: dict[int, list[str]] = {}  # by pid
+        self.caught_up: list[int] = []
         self.gaps: list[str] = []
         self._live_tasks: dict[tuple[int, int], LiveThread] = {}
         self._is_readable = dump.source == "py-spy"

@@ -40,7 +40,8 @@ def with_waits(dump: Dump, sources: Sources, deadline: float) -> Dump:
     threads += [thread for thread in found.values() if thread.task]
     serves = {pid: tuple(keys) for pid, keys in inspection.serves.items() if keys}
     gaps = (*dump.gaps, *inspection.gaps)
-    return replace(dump, threads=tuple(tasks.few_of(threads)), gaps=gaps, serves=serves)
+    kept, caught_up = tuple(tasks.few_of(threads)), tuple(inspection.caught_up)
+    return replace(dump, threads=kept, gaps=gaps, serves=serves, caught_up=caught_up)
 
 
 def cut_short(dump: Dump) -> Dump:

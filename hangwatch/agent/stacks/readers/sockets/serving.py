@@ -67,6 +67,17 @@ def add_serves(survey: Survey) -> None:
     _offer(survey, served, taken)
     if holds or survey.heeded or survey.heeded_zmq or _serves_grpc(survey):
         _mark_idle(survey)
+    if _has_caught_up(survey):
+        survey.inspection.caught_up.append(survey.pid)
+
+
+def _has_caught_up(survey: Survey) -> bool:
+    """Tells whether all that clients have said last needed no answer, as on a websocket."""
+    sockets = survey.sockets
+    spoken = {end for end in sockets.of_side("server") if end.spoke_last == "peer"}
+    if sockets.queued or any(thread.serves for thread in survey.threads):
+        return False
+    return bool(spoken) and spoken <= survey.read_again and not any(e.has_unread for e in spoken)
 
 
 def _mark_idle(survey: Survey) -> None:

@@ -38,6 +38,7 @@ class Survey:
         self.is_python = any(thread.frames for thread in everyone)
         self.sockets, self.keys = OwnSockets(pid), Keys(pid)
         self.heeded: set[End] = set()  # on which somebody waits for a request
+        self.read_again: set[End] = set()  # those for which that is the only thing it waits for
         self.heeded_zmq: set[int] = set()  # the handles of those on which somebody waits
 
     @cached_property

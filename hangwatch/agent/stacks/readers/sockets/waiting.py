@@ -108,6 +108,8 @@ def _in_kernel(survey: Survey, thread: Thread) -> None:
         return
     heeded = {end for end, writing in waits if end.side != "client" and not writing}
     survey.heeded |= heeded
+    if len(waits) == 1 and not survey.runs_event_loop(thread):
+        survey.read_again |= heeded
     called = [end for end, _ in waits if end.side == "client"]
     if heeded:
         thread.awaits_request |= not _is_explained(thread)
@@ -152,6 +154,7 @@ def _in_stream(survey: Survey, task: Thread) -> None:
                 _ask_on(survey, task, [end])
             else:
                 survey.heeded.add(end)
+                survey.read_again.add(end)
                 task.awaits_request |= not _is_explained(task)
             return
 
