@@ -95,6 +95,8 @@ class Patience:
             needed = view.quiet_times(view.waits)[1]
         elif self._is_stall and is_awaited:
             needed = inf  # a stall explains whom the others wait for, even if that is a server
+        elif self._is_stall and activity is not None and activity.held_for is not None:
+            needed = activity.held_for  # a client waits, even if the rest of the command does not
         quiet = min(view.quiet(state), needed)
         if activity is not None and activity.talks:
             # Its other threads may be all that the job needs of it, as in a server.

@@ -121,8 +121,8 @@ def blocked_words(analysis: WaitAnalysis, rank: int) -> str:
     seconds = analysis.quiet(state)
     if _is_unasked(analysis, rank):
         return f"idle for {format_duration(seconds)}"
-    if analysis.is_held_in_request:
-        seconds = min(seconds, needed_for(state))
+    if analysis.is_held_in_request and state.activity:
+        seconds = min(seconds, state.activity.held_for or needed_for(state))
     return f"blocked{_within(analysis, rank)}, silent for {format_duration(seconds)}"
 
 
