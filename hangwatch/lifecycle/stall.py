@@ -1,8 +1,11 @@
 """Follows a stall, to tell when it is over and whether the job has paused like this before."""
 
+from math import inf
+
 from msgspec.structs import replace
 
 from hangwatch.diagnosis import suspect_stall
+from hangwatch.lifecycle.held_requests import age_of_request, has_answered
 from hangwatch.model.base import Value
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.rank import RankState
@@ -16,6 +19,7 @@ class OpenStall(Value, frozen=True):
     began: float
     verdict: Verdict
     evidence: Evidence
+    held_for: float = 0.0
 
     @classmethod
     def of(cls, verdict: Verdict, evidence: Evidence, now: float) -> "OpenStall":
@@ -25,8 +29,9 @@ class OpenStall(Value, frozen=True):
         blamed = _blamed(verdict)
         watched = [state for state in still if state.rank in blamed] or still
         markers = {state.rank: state.marker for state in watched}
-        began = now - min(state.quiet_for for state in watched)
-        return cls(_place(verdict, still), markers, began, verdict, evidence)
+        held_for = age_of_request(watched)
+        began = now - min(held_for or inf, *(state.quiet_for for state in watched))
+        return cls(_place(verdict, still), markers, began, verdict, evidence, held_for)
 
     def as_it_stands(self, latest: Evidence) -> tuple[Evidence, Verdict] | None:
         """Judges the latest heartbeats with the stall's stacks. None: it is another by now."""
@@ -42,6 +47,8 @@ class OpenStall(Value, frozen=True):
         states = [(evidence.ranks.get(rank), marker) for rank, marker in self.markers.items()]
         if any(state and state.has_failed for state, _ in states):
             return False
+        if has_answered(evidence.ranks.values(), self.held_for):
+            return True
         moved = [s is None or s.marker != marker or s.life == "gone" for s, marker in states]
         # A rank may be idle for good, like a server, or record nothing, like one with no probe.
         unprobed = (state.activity for state, _ in states if state and not state.probed)

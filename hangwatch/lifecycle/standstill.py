@@ -1,7 +1,10 @@
 """Follows the ranks that a verdict is about, to tell whether they have gone on or died."""
 
+from math import inf
+
 from msgspec.structs import replace
 
+from hangwatch.lifecycle.held_requests import age_of_request, has_answered
 from hangwatch.model.base import Value
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.verdict import Verdict
@@ -13,6 +16,7 @@ class Standstill(Value, frozen=True):
     markers: dict[int, int]  # of the culprits, or else of all who stood still
     failed: frozenset[int]
     began: float
+    held_for: float = 0.0
     clear_since: float | None = None
 
     @classmethod
@@ -27,13 +31,16 @@ class Standstill(Value, frozen=True):
             or list(ranks.values())
         )
         failed = frozenset(rank for rank, state in ranks.items() if state.has_failed)
-        began = now - min(state.quiet_for for state in watched)
-        return cls(verdict, blamed, {s.rank: s.marker for s in watched}, failed, began)
+        held_for = age_of_request(watched)
+        began = now - min(held_for or inf, *(state.quiet_for for state in watched))
+        return cls(verdict, blamed, {s.rank: s.marker for s in watched}, failed, began, held_for)
 
     def casualties(self, evidence: Evidence) -> set[int]:
         return {rank for rank, state in evidence.ranks.items() if state.has_failed} - self.failed
 
     def has_moved(self, evidence: Evidence) -> bool:
+        if has_answered(evidence.ranks.values(), self.held_for):
+            return True
         states = ((evidence.ranks.get(rank), marker) for rank, marker in self.markers.items())
         return all(s is None or s.marker != marker or s.life == "gone" for s, marker in states)
 

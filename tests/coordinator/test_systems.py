@@ -3,14 +3,16 @@
 import asyncio
 from itertools import count
 
+import pytest
 from msgspec.structs import replace
 
 from hangwatch.bundle.read import read_bundle
 from hangwatch.coordinator import control
 from hangwatch.model.rank import Progress
+from hangwatch.model.stack import Dump
 from tests.coordinator.rig import Rig
-from tests.diagnosis.programs import to_server, trainers, workers
-from tests.diagnosis.ranks import idle, rank
+from tests.diagnosis.programs import blocked, listening, to_server, trainers, workers
+from tests.diagnosis.ranks import evidence_of, idle, rank
 
 
 def show(rig, *jobs):
@@ -103,3 +105,30 @@ def test_a_kill_ends_the_whole_command_if_all_else_in_it_is_idle(tmp_path):
 
 def test_a_kill_spares_the_command_while_another_job_in_it_works(tmp_path):
     assert not killing(Rig(tmp_path, kill_after=0), third_job(activity=None))
+
+
+@pytest.mark.parametrize("seconds, phase", [(20, "stalled"), (400, "hung")])
+@pytest.mark.parametrize(
+    "later",
+    [{"awaits_request": True, "needed_for": 0}, {"held_for": 1, "needed_for": 1}],
+    ids=["idle", "with the next request"],
+)
+def test_a_lone_servers_trouble_is_over_once_it_has_answered(tmp_path, seconds, phase, later):
+    def server(**fields):
+        activity = replace(idle(900, "socket", may_wake=True), **fields)
+        state = replace(rank(0, 1, 900, activity=activity), world="solo:200", pid=200)
+        handler = blocked(200, "score", "rewards.py", 201, serves=("connection",))
+        return evidence_of(state, dumps={0: Dump("py-spy", (listening(200, "app.py"), handler))})
+
+    async def play():
+        rig = Rig(tmp_path)
+        show(rig, server(held_for=seconds, needed_for=seconds))
+        await rig.until(lambda: all_are(rig, phase))
+        show(rig, server(**later))
+        await rig.until(lambda: all_are(rig, "moving"))
+        log = rig.coordinator.incident_log
+        (told,) = log.incidents or [stall.incident for stall in log.stall_log.stalls]
+        assert told.resolved
+        assert seconds <= told.lasted < 900
+
+    asyncio.run(play())
