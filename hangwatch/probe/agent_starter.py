@@ -9,14 +9,15 @@ from .libc import ctypes, libc
 from .settings import AGENT_PID_FILE, SECRET_VARIABLE, Settings
 
 _PR_SET_PTRACER = 0x59616D61
+_ERRORS_FILE = "agent.txt"
 # The shell leaves at once, so the agent is no child of the rank. A killed agent is started again.
 _KEEP_RUNNING = """
+exec 2>>"$3"
 cd "$1" || exit
 file=$2
-shift 2
+shift 3
 unset HANGWATCH_PROBE OMPI_HANGWATCH_PROBE
-sh -c 'for try in 1 2 3 4 5 6 7 8; do "$@" && break; sleep 1; done' hangwatch "$@" \\
-  2>>"${file%/*}/agent.txt" &
+sh -c 'for try in 1 2 3 4 5 6 7 8; do "$@" && break; sleep 1; done' hangwatch "$@" &
 echo $! >"$file"
 """
 
@@ -27,10 +28,24 @@ def ensure_agent(settings: Settings, folder: str) -> None:
     claim = claim_host(folder) if settings.agent_command else None
     if claim is not None:
         try:
-            _spawn(settings.agent_command, os.path.join(folder, AGENT_PID_FILE), claim)
+            _spawn(settings.agent_command, folder, claim)
         finally:
             os.close(claim)
     os.environ.pop(SECRET_VARIABLE, None)  # training scripts like to log their environment
+
+
+def has_given_up(folder: str) -> bool:
+    """Tells whether an agent was started here and failed for good, as it does once the run is over.
+
+    One that ends in peace takes the folder with it.
+    """
+    errors = os.path.join(folder, _ERRORS_FILE)
+    if not (os.path.exists(errors) and os.path.getsize(errors)):
+        return False
+    claim = claim_host(folder)
+    if claim is not None:
+        os.close(claim)
+    return claim is not None
 
 
 def claim_host(folder: str) -> int | None:
@@ -49,12 +64,13 @@ def claim_host(folder: str) -> int | None:
     return claim
 
 
-def _spawn(command: list[str], pid_file: str, claim: int) -> None:
+def _spawn(command: list[str], folder: str, claim: int) -> None:
     import subprocess
 
+    files = [os.path.join(folder, name) for name in (AGENT_PID_FILE, _ERRORS_FILE)]
     # MPICH waits for every process that holds one of a rank's descriptors.
     subprocess.call(
-        ["/bin/sh", "-c", _KEEP_RUNNING, "hangwatch", command[0], pid_file, *command[1:]],
+        ["/bin/sh", "-c", _KEEP_RUNNING, "hangwatch", command[0], *files, *command[1:]],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

@@ -138,9 +138,14 @@ def may_drive() -> bool:
 
 
 def enlist() -> str:
-    """Sees to it that this host has an agent, though it may have no rank. Returns its folder."""
+    """Sees to it that this host has an agent, though it may have no rank.
+
+    Returns its folder, or "" if it can have none. Ray may start workers for long after a run.
+    """
     folder = logs_folder(_settings.run_id, _settings.logs_root)
     if seat is None:
+        if agent_starter.has_given_up(folder):
+            return ""
         agent_starter.ensure_agent(_settings, folder)
         agent_starter.find_tracer(_settings, folder)
         agent_starter.allow_tracing()

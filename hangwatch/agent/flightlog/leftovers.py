@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from hangwatch.probe.adapters.ray import board
 from hangwatch.probe.agent_starter import claim_host
 from hangwatch.probe.flightlog import layout
 
@@ -22,7 +23,8 @@ def remove_leftovers(own: Path) -> None:
 
 
 def _is_unused(folder: Path) -> bool:
-    pids = [log.name.partition("-")[0] for log in folder.glob(f"*{layout.LOG_SUFFIX}")]
+    files = (each for each in folder.iterdir() if each.suffix in (layout.LOG_SUFFIX, board.SUFFIX))
+    pids = [each.name.partition("-")[0] for each in files]
     if not pids or any(os.path.exists(f"/proc/{pid}") for pid in pids):
         return False
     claim = claim_host(str(folder))

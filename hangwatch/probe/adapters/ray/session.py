@@ -41,7 +41,10 @@ def _after_connect(kind: int, _result: object, succeeded: bool) -> None:
 def _follow(kind: int) -> None:
     global _attendant
     worker = sys.modules["ray._private.worker"].global_worker
-    board.own.attach(membership.enlist(), kind)
+    folder = membership.enlist()
+    if not folder:  # nobody would read its board, or remove it
+        return
+    board.own.attach(folder, kind)
     if kind == board.WORKER:
         origin = f"{worker.worker_id.hex()} {worker.node.get_logs_dir_path()}/raylet.out"
         board.own.write(board.ORIGIN_BYTES, os.fsencode(origin))
