@@ -130,9 +130,14 @@ class Completer(Value, frozen=True):
 class Obstacle(Value, frozen=True):
     """Why nobody has taken a request, or can."""
 
-    kind: Open[Literal["dead", "unplaced"]]
+    kind: Open[Literal["dead", "unplaced", "queued"]]
     subject: str  # such as an actor's class
     detail: str = ""  # why it died, or what it needs, in its framework's own words
+
+    @property
+    def may_pass(self) -> bool:
+        """Tells whether room may come with no help: from a new node, or when another job ends."""
+        return self.kind == "queued"
 
 
 class Request(Value, frozen=True):

@@ -28,7 +28,12 @@ def runner(thread, moved_ago, **fields):
 def test_a_call_that_keeps_making_calls_on_another_host_is_never_a_hang(timeout):
     thread = computing(200, "run", "runner.py", 200, serves=("task",))
     assert diagnose(driver(runner(thread, 2, activity=WORKING), timeout=timeout)) is None
-    assert diagnose(driver(runner(thread, DAY, activity=WORKING), timeout=timeout)).kind == "hang"
+
+
+def test_a_call_that_only_computes_is_a_hang_only_by_the_users_limit():
+    busy = runner(computing(200, "run", "runner.py", 200, serves=("task",)), DAY, activity=WORKING)
+    assert diagnose(driver(busy)) is None
+    assert diagnose(driver(busy, timeout=600)).kind == "hang"
 
 
 def test_a_call_that_has_stopped_is_a_hang():
@@ -45,3 +50,12 @@ def test_a_call_on_a_node_that_is_not_watched_is_a_hang_only_by_the_users_limit(
 def test_a_call_that_can_never_run_is_a_hang():
     request = replace(RUN, obstacle=Obstacle("unplaced", "Runner", "{GPU: 1}"))
     assert diagnose(driver(request=request)).kind == "hang"
+
+
+def test_a_call_that_waits_for_a_node_is_a_hang_only_by_the_users_limit():
+    request = Request("ray", "Learner.learn", ("next",), obstacle=Obstacle("queued", "Learner"))
+    between = runner(asking(200, "run", "runner.py", request, serves=("task",)), DAY)
+    for others, asked in (((), request), ((between,), RUN)):
+        assert diagnose(driver(*others, request=asked)) is None
+        assert diagnose_stall(driver(*others, request=asked)).chain[-1].name == "Learner"
+        assert diagnose(driver(*others, request=asked, timeout=600)).kind == "hang"

@@ -169,6 +169,7 @@ def test_programs_that_wait_for_each_other_are_a_cycle():
     [
         Obstacle("dead", "actor Scorer", "out of memory"),
         Obstacle("unplaced", "actor Big", "GPU: 8"),
+        Obstacle("queued", "actor Next", "GPU: 8"),
     ],
     ids=lambda obstacle: obstacle.kind,
 )

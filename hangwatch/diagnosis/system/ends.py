@@ -19,7 +19,9 @@ GRAVEST_FIRST: tuple[Condition, ...] = (
 def condition_of(system: SystemGraph, at: Spot) -> Condition:
     view, node = system.programs[at.program], at.node
     if isinstance(node, RequestNode):
-        return "hopeless" if node.request.obstacle else "unseen"
+        if node.request.obstacle is None:
+            return "unseen"
+        return "paused" if node.request.obstacle.may_pass else "hopeless"
     state, thread = view.ranks.get(at.rank), system.thread_at(at)
     if state is None or at.rank in view.evidence.silent:
         return "unseen"

@@ -1,5 +1,6 @@
 """Moves a finding from the ranks that wait for an answer to whoever owes it."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from hangwatch.diagnosis import stacks
@@ -40,6 +41,9 @@ def is_being_served(finding: Finding) -> bool:
     states = [analysis.ranks[rank] for rank in finding.culprits]
     if len(states) == 1 and states[0].drives and _has_handed_over(system, states[0], awaited):
         return True
+    is_limited = any(map(patience.is_limited, states))
+    if not is_limited and _are_queued(system, finding.culprits):
+        return True
     if any(rank in view.debugged for view, rank in awaited):
         return True
     lately = patience.of_job(analysis.timeouts.unsure)
@@ -47,12 +51,22 @@ def is_being_served(finding: Finding) -> bool:
     if not (has_work or are_answered(system, finding.culprits, lately)):
         return False
     _, longest = analysis.quiet_times(finding.culprits)
-    is_limited = any(map(patience.is_limited, states))
     if is_limited or longest >= patience.seconds(analysis.timeouts.working):
         return False
     # Or else one of them is stuck whatever the answers are.
     all_ask = len(_askers(system, finding)) == len(states)
     return all_ask or not any(map(analysis.is_surely_idle, states))
+
+
+def _are_queued(system: SystemGraph, ranks: Iterable[int]) -> bool:
+    """Tells whether each waits for room that a cluster has yet to make, which may take hours."""
+
+    def is_queued(rank: int) -> bool:
+        nodes = (at.node for at in spots(system.reach([spot(0, ThreadNode(rank))])))
+        obstacles = [node.request.obstacle for node in nodes if isinstance(node, RequestNode)]
+        return {each.may_pass for each in obstacles if each} == {True}
+
+    return all(map(is_queued, ranks))
 
 
 def _has_handed_over(
@@ -66,8 +80,12 @@ def _has_handed_over(
         return True
     reached = spots(system.reach([spot(0, ThreadNode(driver.rank))]))
     requests = [at.node.request for at in reached if isinstance(at.node, RequestNode)]
-    if analysis.patience.is_limited(driver) or not requests or any(at.program for at in reached):
+    if analysis.patience.is_limited(driver) or not requests:
         return False
+    if elsewhere := [at for at in reached if at.program]:
+        # A call may compute for as long as the driver itself could have.
+        ends = (at for at in elsewhere if not system.edges_of(at))
+        return any(condition_of(system, at) == "working" for at in ends)
     # The call runs on a node that is not watched.
     return all(request.kind == "ray" and not request.obstacle for request in requests)
 

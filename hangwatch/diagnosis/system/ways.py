@@ -48,7 +48,9 @@ def way_on(system: SystemGraph, chain: Chain) -> Way | None:
     if _is_circle_of_requests(end):
         second = spots([following[end[0]]])[0]
         return Way(way + _walk(following, second, end[0])[:-1], end[0])
-    is_new = len(way) > 2 or condition_of(system, way[-1]) == "hopeless"
+    last_node = way[-1].node
+    has_obstacle = isinstance(last_node, RequestNode) and last_node.request.obstacle is not None
+    is_new = len(way) > 2 or has_obstacle or condition_of(system, way[-1]) == "hopeless"
     return Way(way) if is_new else None
 
 

@@ -46,6 +46,11 @@ def _of_obstacle(obstacle: Obstacle) -> Words:
             f"{obstacle.subject} has died{detail}",
             f"see why {obstacle.subject} died: its log may have its last words.",
         )
+    if obstacle.may_pass:
+        return Words(
+            f"{obstacle.subject} waits for a node to start, or for another job to end{detail}",
+            "nothing, if this wait is normal. If not, see `ray status`.",
+        )
     return Words(
         f"{obstacle.subject} has not been placed on any node{detail}",
         "compare what it asks for with `ray status`: ask for less, free those resources, or add "

@@ -10,7 +10,7 @@ from functools import cached_property
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Mapping
+    from typing import Any, Iterable, Mapping
 
     Obstacle = dict[str, str]  # with the fields of that type in model/stack.py
     Resources = Mapping[str, float]
@@ -20,6 +20,8 @@ _LONGEST_REASON = 300
 _STOCK_ADVICE = " Some common causes"
 _MEANT = ("RAY_KILL", "OUT_OF_SCOPE", "REF_DELETED")  # deaths that the job asked for
 _OF_GROUP = "_group_"  # in the name of a resource that a placement group has set aside
+_AUTOSCALER_STATUS = b"__autoscaling_status"
+_ASKING_S = 1
 
 
 class Cluster:
@@ -48,13 +50,24 @@ class Cluster:
     @cached_property
     def _room(self) -> list[Resources]:
         """What each node has free once its tasks end. Actors and groups keep what they have."""
+        return self._room_beside(self._actors.values(), self._groups.values())
+
+    @cached_property
+    def _room_without_other_jobs(self) -> list[Resources]:
+        job = self._core.get_current_job_id().binary()
+        return self._room_beside(
+            [each for each in self._actors.values() if each.is_detached or each.job_id == job],
+            [g for g in self._groups.values() if g.is_detached or g.creator_job_id == job],
+        )
+
+    def _room_beside(self, actors: Iterable[Any], groups: Iterable[Any]) -> list[Resources]:
         room = {node: dict(total) for node, total in self._totals.items()}
         held = [
             (actor.address.node_id, actor.required_resources)
-            for actor in self._actors.values()
+            for actor in actors
             if actor.state == actor.ALIVE
         ]
-        for group in self._groups.values():
+        for group in groups:
             if group.state == group.CREATED:
                 held += [(bundle.node_id, bundle.unit_resources) for bundle in group.bundles]
         for node, resources in held:
@@ -62,6 +75,18 @@ class Cluster:
             for name in free.keys() & set(resources):
                 free[name] -= resources[name]
         return list(room.values())
+
+    @cached_property
+    def _is_growing(self) -> bool:
+        """Tells whether nodes are on their way. Ray's two autoscalers report in two ways."""
+        client = sys.modules["ray._private.worker"].global_worker.gcs_client
+        if text := client.internal_kv_get(_AUTOSCALER_STATUS, None, timeout=_ASKING_S):
+            report = sys.modules["json"].loads(text).get("autoscaler_report", {})
+            if report.get("pending_nodes") or any(report.get("pending_launches", {}).values()):
+                return True
+        reply = sys.modules["ray.core.generated.autoscaler_pb2"].GetClusterStatusReply
+        state = reply.FromString(client.get_cluster_status(timeout_s=_ASKING_S)).autoscaling_state
+        return bool(state.pending_instances or state.pending_instance_requests)
 
     def _state_of(self, actor: bytes) -> Any:
         """Returns what this process has heard, which costs the cluster nothing."""
@@ -137,7 +162,12 @@ class Cluster:
             held = total - sum(free.get(name, 0) for free in self._room)
             usage.append(f"{held:g}/{total:g} {name.partition(_OF_GROUP)[0]}")
         detail = f"{', '.join(asked)}; usage: {', '.join(usage)}".replace(" * 1;", ";")
-        return {"kind": "unplaced", "subject": subject, "detail": detail}
+        # Room that is enough already, and yet of no use, is in the wrong places.
+        is_taken = not _all_fit(bundles, self._room)
+        kind = "unplaced"
+        if (is_taken and _all_fit(bundles, self._room_without_other_jobs)) or self._is_growing:
+            kind = "queued"
+        return {"kind": kind, "subject": subject, "detail": detail}
 
 
 def _is_shown(name: str) -> bool:
