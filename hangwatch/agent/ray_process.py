@@ -83,15 +83,15 @@ class RayProcess:
             return True
         # The workers of a cluster that it has only joined may be out of sight.
         is_guest = self._board.words[layout.AT_KIND] == layout.GUEST_DRIVER
-        workers = [board.words for board in self._boards.by_pid.values() if board.is_worker]
-        if any(words[layout.AT_IN_HAND] for words in workers):
+        workers = [board for board in self._boards.by_pid.values() if board.is_worker]
+        if any(board.words[layout.AT_IN_HAND] for board in workers):
             return True
         if is_guest and self._board.words[layout.AT_UNANSWERED]:
             return True
-        # An actor may work in a thread of its own. A driver that has one waits for that.
+        # An actor may serve others, or work in a thread. A driver that has one waits for that.
         threads = sample.processes[sample.pid].threads.values()
         is_alone = on.kind == "lock" and sum(thread.role == "user" for thread in threads) == 1
-        return is_alone and (is_guest or any(words[layout.AT_THREADS] > 1 for words in workers))
+        return is_alone and (is_guest or any(board.actor for board in workers))
 
 
 def _with_creations(tasks: set[bytes]) -> set[bytes]:

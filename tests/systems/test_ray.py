@@ -123,6 +123,29 @@ def test_idle_actors_and_their_driver_are_healthy_until_a_rank_waits_for_one(job
     assert report["incidents"] == []
 
 
+def test_a_driver_that_has_no_actor_to_keep_alive_stalls_like_any_process(jobs, request):
+    job = start(jobs, request, "ray_forgotten.py", **KILLING)
+    wait_until(lambda: "in collect" in job.stderr, "the stall")
+    assert "waiting in Queue.get" in job.stderr
+
+
+def test_a_wait_for_many_results_stalls_only_when_they_stop_arriving(jobs, request):
+    job = start(jobs, request, "ray_batch.py", **KILLING)
+    job.await_output("started")
+    start_up = job.stderr
+    job.await_output("blocking")
+    assert "STALL" not in job.stderr.removeprefix(start_up)
+    wait_until(lambda: "in block" in job.stderr, "the stall")
+
+
+def test_room_may_come_from_another_jobs_end_or_from_a_new_node(jobs, request):
+    job = start(jobs, request, "ray_room.py")
+    assert job.wait() == 0, job.stderr
+    kinds = dict(line.split()[1:] for line in job.stdout.splitlines() if line.startswith("result"))
+    assert kinds.pop("too-large") == "unplaced"
+    assert kinds == dict.fromkeys(("taken", "launching", "starting"), "queued")
+
+
 def test_verl_is_healthy_until_a_learner_blocks(jobs, request):
     job = start(jobs, request, "verl_steps.py", "systems", **KILLING)
     job.await_output("step 1 done")

@@ -25,10 +25,9 @@ AT_WAITERS = 4  # who waits for a result, or keeps asking for one: these bits
 MAIN_THREAD, ANOTHER = 1, 2
 AT_UNANSWERED = 5  # how many of its calls' results it has not fetched
 AT_IN_HAND = 6  # how many calls it is carrying out
-AT_THREADS = 7  # how many Python threads it has
-AT_ASKED = 8  # the agent writes the time here, to have the waits explained
-AT_ANSWERED = 9  # and finds it here once they are
-AT_CONNECTED = 10
+AT_ASKED = 7  # the agent writes the time here, to have the waits explained
+AT_ANSWERED = 8  # and finds it here once they are
+AT_CONNECTED = 9
 _HEADER_WORDS = 16
 
 OWN_DRIVER, GUEST_DRIVER, WORKER = 1, 2, 3  # the first has started its cluster itself

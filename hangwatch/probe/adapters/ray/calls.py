@@ -34,6 +34,7 @@ group_of: dict[bytes, Any] = {}  # the placement group's id, by that of its `rea
 concurrent_actors: set[bytes] = set()  # those that it has made, and that take several calls at once
 blocked: dict[int, Any] = {}  # by thread: the refs, or the placement group's id, that it waits for
 _polls: dict[int, tuple[int, Any]] = {}  # by thread: when its last wait timed out, and for what
+_most_ready: dict[int, tuple[int, int]] = {}  # by thread: of how many results, how many at best
 futures: dict[Any, int] = {}  # the asyncio task's `id`, or the thread, that asked for each
 
 _ref_type: Any = None
@@ -61,7 +62,7 @@ def waits() -> list[tuple[int, Any]]:
 
 
 def forget() -> None:
-    for table in (unanswered, _older, group_of, concurrent_actors, _polls, futures):
+    for table in (unanswered, _older, group_of, concurrent_actors, _polls, _most_ready, futures):
         table.clear()
 
 
@@ -116,9 +117,17 @@ def _note_results(refs: Any) -> None:
 
 def _after_wait(args: tuple[Any, ...], result: Any) -> None:
     ready, remaining = result
+    thread, count = get_ident(), len(args[1])
+    of, most = _most_ready.get(thread, (0, 0))
     if len(ready) >= args[2]:
+        _most_ready.pop(thread, None)
+        own.words[AT_MOVED] = monotonic_ns()
+    elif of == count and len(ready) > most:
+        _most_ready[thread] = count, len(ready)
         own.words[AT_MOVED] = monotonic_ns()
     else:  # a loop that keeps being told of the same few has not moved
+        if of != count:
+            _most_ready[thread] = count, len(ready)
         _note_timeout(remaining)
 
 

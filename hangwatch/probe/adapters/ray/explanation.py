@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import sys
-
 from . import calls
+from .batches import is_pending
 from .board import TASK_ID_SIZE, actor_key, actor_of, task_key
 from .obstacles import Cluster
 
@@ -19,14 +18,14 @@ _MOST_DEAD = 2
 _MOST_INPUTS = 8  # calls in a row, of which each waits for the next one's result
 
 
-def explain(core: Any) -> list[tuple[int, list[Request]]]:
+def explain(core: Any, waits: list[tuple[int, Any]]) -> list[tuple[int, list[Request]]]:
     """Returns each thread's ident or asyncio task's `id`, with what it has yet to be given."""
     cluster, found = Cluster(core), []
     shared = {actor_key(actor) for actor in calls.concurrent_actors.copy()}
     dead = list(_of_dead_actors(cluster))[:_MOST_DEAD]
-    for waiter, what in calls.waits():
+    for waiter, what in waits:
         if isinstance(what, list):
-            requests = list(_of_results(core, cluster, result_ids(what)))
+            requests = list(_of_results(core, cluster, what))
         else:
             requests = [_of_group(cluster, what)]
         # Only such an actor, as a buffer is, can be waiting for a call that another would make.
@@ -37,28 +36,12 @@ def explain(core: Any) -> list[tuple[int, list[Request]]]:
     return found
 
 
-def result_ids(awaited: list[Any]) -> list[bytes]:
-    found = []
-    for each in awaited[: calls.MOST_REFS]:
-        ref = getattr(each, "_generator_ref", each)
-        found.append(ref if isinstance(ref, bytes) else ref.binary())
-    return found
-
-
-def _is_pending(core: Any, result: bytes) -> bool:
-    ref = sys.modules["ray"].ObjectRef(result)
-    if core.object_exists(ref, memory_store_only=True):
-        return False
-    # A large result may lie on another node. Its size is known once it has been made.
-    return core.get_local_object_locations([ref]).get(ref, {}).get("object_size") is None
-
-
 def _of_results(core: Any, cluster: Cluster, results: list[bytes]) -> Iterator[Request]:
     tasks: set[bytes] = set()
     for result in results:
         if len(tasks) == _MOST_REQUESTS:
             return
-        if result[:TASK_ID_SIZE] not in tasks and _is_pending(core, result):
+        if result[:TASK_ID_SIZE] not in tasks and is_pending(core, result):
             tasks.add(result[:TASK_ID_SIZE])
             yield _of_result(core, cluster, result, _MOST_INPUTS)
 
@@ -70,7 +53,7 @@ def _of_result(core: Any, cluster: Cluster, result: bytes, depth: int) -> Reques
     actor = actor_of(task)
     function, inputs, needs = calls.call_of(task + (1).to_bytes(4, "little")) or (None, (), None)
     name = _name(function) or cluster.class_of(actor) or "a task"
-    late = next((each for each in inputs if _is_pending(core, each)), None)
+    late = next((each for each in inputs if is_pending(core, each)), None)
     if late and depth:
         upstream = _of_result(core, cluster, late, depth - 1)
         return {**upstream, "name": f"{name}({upstream['name']})"}
