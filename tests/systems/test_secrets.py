@@ -23,8 +23,8 @@ MAKES_SECRET = f"''.join({list(SECRET)})"
 
 def test_one_that_only_a_child_was_given_is_hidden_in_its_parents_dump(jobs, monkeypatch):
     monkeypatch.setattr("hangwatch.agent.stacks.taker._SEARCH_S", 120)
-    env = f"dict(JUDGE_API_KEY={MAKES_SECRET})"
-    source = f"import subprocess; subprocess.run({[sys.executable, '-c', WAITS]}, env={env})"
+    env = f"dict(os.environ, JUDGE_API_KEY={MAKES_SECRET})"
+    source = f"import os, subprocess; subprocess.run({[sys.executable, '-c', WAITS]}, env={env})"
     job = jobs.bare(sys.executable, "-c", source)
     job.await_output("ready")
     agent = RankAgent(job.process.pid, "host", Seat("world", 0, 1))
