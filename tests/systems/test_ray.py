@@ -8,6 +8,7 @@ import psutil
 
 from hangwatch.agent.rank import RankAgent
 from hangwatch.model.stack import innermost_user_frame
+from hangwatch.probe.adapters.ray.obstacles import shortened
 from hangwatch.probe.launchers import Seat
 from tests.frameworks.running import assert_unharmed
 from tests.frameworks.test_ray import offline  # noqa: F401
@@ -99,6 +100,12 @@ def test_each_wait_leads_to_its_call_or_to_what_keeps_it_from_running(jobs, requ
     assert any(thread.awaits_request for thread in workers)
     assert not any(thread.awaits_request for thread in workers if functions(thread))
     assert not any(thread.awaits_request for thread in threads if thread.pid == driver.pid)
+
+
+def test_a_long_cause_of_death_is_never_cut_inside_a_secret():
+    words = "refused " * 36
+    assert shortened(words + "short") == words + "short"
+    assert shortened(words + "a-token-that-crosses-the-limit") == words.strip()
 
 
 def test_results_errors_and_pickles_are_the_same(jobs, request):

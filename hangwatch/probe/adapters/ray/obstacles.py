@@ -149,7 +149,7 @@ class Cluster:
         context = getattr(cause, cause.WhichOneof("context") or "actor_died_error_context")
         traceback = getattr(context, "formatted_exception_string", "").strip()
         reason = traceback.rpartition("\n")[2] or getattr(context, "error_message", "")
-        reason = " ".join(reason.split()).partition(_STOCK_ADVICE)[0][:_LONGEST_REASON]
+        reason = shortened(" ".join(reason.split()).partition(_STOCK_ADVICE)[0])
         return {"kind": "dead", "subject": self.class_of(actor.actor_id), "detail": reason}
 
     def _unplaced(self, subject: str, bundles: list[Any]) -> Obstacle:
@@ -168,6 +168,13 @@ class Cluster:
         if (is_taken and _all_fit(bundles, self._room_without_other_jobs)) or self._is_growing:
             kind = "queued"
         return {"kind": kind, "subject": subject, "detail": detail}
+
+
+def shortened(reason: str) -> str:
+    """Cuts between words, since the agent would not know the first half of a secret."""
+    if len(reason) <= _LONGEST_REASON:
+        return reason
+    return reason[: _LONGEST_REASON + 1].rpartition(" ")[0]
 
 
 def _is_shown(name: str) -> bool:
