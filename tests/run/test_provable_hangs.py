@@ -61,7 +61,12 @@ def test_two_launches_of_intel_mpi_are_two_jobs(jobs):
     )  # fmt: skip
     incident = job.incident()
     assert blamed(incident) == ("collective-mismatch", [1], {"save"})
-    wait_until(lambda: hangwatch("status", job.out).stdout.count("RANKS") == 2, "both jobs")
+    both = {(role, "rank", rank) for role in ("train.py", "idle.py") for rank in "012"}
+
+    def rows():
+        return {tuple(line.split()[:3]) for line in hangwatch("status", job.out).stdout.split("\n")}
+
+    wait_until(lambda: both <= rows(), "both jobs")
 
 
 def test_a_bundle_can_be_read_with_unzip_alone_and_is_private(jobs):
