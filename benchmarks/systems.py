@@ -16,7 +16,7 @@ from tests.harness import PATIENCE_S, Job, Jobs, lacking, python_in, wait_until
 
 TARGET_S, _TARGET_PERCENT = 20, 2
 _GIVE_UP_S = 60
-_BATCHES = 5
+_BATCHES = 12
 
 # What is stuck, and the function and the line that a verdict has to end on.
 _FAULTS = {
@@ -82,16 +82,23 @@ def _healthy() -> Figure:
     return Figure(f"incidents in {len(started)} healthy runs with long pauses", count, at_most=0)
 
 
-def _cost(program: str, turns: int) -> Iterator[Figure]:
+def _batch(program: str, turns: int) -> list[tuple[Any, Any]]:
     """Each answer has the nanoseconds of some cases, by name."""
     with started_jobs() as jobs:
         command = python_in("stack"), PROGRAMS / program
         rivals = Rivals(jobs, *command, launcher_words=0, **offline(jobs))
         rivals.turn()  # in which both start
-        batches = [[rivals.turn() for _ in range(turns)] for _ in range(_BATCHES)]
+        answers = [rivals.turn() for _ in range(turns)]
         for job in (rivals.bare, rivals.watched):
             job.process.stdin.close()
+        for job in (rivals.bare, rivals.watched):
             job.wait()  # so that Ray removes its folder
+    return answers
+
+
+def _cost(program: str, turns: int) -> Iterator[Figure]:
+    # Each batch has new processes, since two bare clusters can differ by several percent for good.
+    batches = [_batch(program, turns) for _ in range(_BATCHES)]
     for case in batches[0][0][0]:
         more = [100 * median(w[case] / b[case] - 1 for b, w in batch) for batch in batches]
         bare = median(b[case] for batch in batches for b, _ in batch)
@@ -104,4 +111,4 @@ def measure(options: Options) -> Iterator[Figure]:
         yield median_time(f"to the line in {name}", partial(_faulty, part), TARGET_S, options)
     yield _healthy()
     yield from _cost("tasks.py", options.share(40))
-    yield from _cost("ray_calls.py", options.share(20))
+    yield from _cost("ray_calls.py", options.share(12))
