@@ -50,16 +50,19 @@ def find_stall(evidence: Evidence) -> Finding | None:
 
 def suspect(evidence: Evidence) -> Finding | None:
     """Returns the finding to expect if a second round shows that nothing has moved, less why."""
-    markers = {rank: state.marker for rank, state in evidence.ranks.items()}
-    found = _incident(WaitAnalysis(structs.replace(evidence, earlier=markers)))
+    found = _incident(_as_if_unmoved(evidence))
     return found and hardware.with_faults(found)
 
 
 def is_served(evidence: Evidence) -> bool:
     """Tells whether a job that would hang by its own evidence waits for another program's work."""
-    markers = {rank: state.marker for rank, state in evidence.ranks.items()}
-    found = _seeming_hang(WaitAnalysis(structs.replace(evidence, earlier=markers)))
+    found = _seeming_hang(_as_if_unmoved(evidence))
     return found is not None and follow.is_being_served(found)
+
+
+def _as_if_unmoved(evidence: Evidence) -> WaitAnalysis:
+    markers = {rank: state.marker for rank, state in evidence.ranks.items()}
+    return WaitAnalysis(structs.replace(evidence, earlier=markers))
 
 
 def suspect_stall(evidence: Evidence) -> Finding | None:

@@ -183,6 +183,11 @@ class Thread(Record):
     def is_main(self) -> bool:
         return self.tid == (self.main_tid or self.pid)
 
+    @property
+    def is_dead(self) -> bool:
+        """Tells whether it is a task that an exception has ended."""
+        return bool(self.task and self.task.error)
+
 
 class Child(Record):
     """A descendant of a rank."""

@@ -6,6 +6,7 @@ psutil has most of these, but not for single threads, and takes several times as
 import os
 import time
 from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple
 
 from hangwatch.os_text import as_text
@@ -212,3 +213,8 @@ def stopped_by(pid: int, state: str) -> str:
         found = stat(tracer)
         return f"a debugger ({found.name}, pid {tracer})" if found else "a debugger"
     return ""
+
+
+@cache
+def boot_id() -> str:
+    return read("/proc/sys/kernel/random/boot_id")

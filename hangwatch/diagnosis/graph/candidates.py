@@ -111,7 +111,7 @@ class Candidates:
 
 def _own_suspicion(task: Thread) -> int:
     wait = stdlib_wait(task)
-    if task.task and task.task.error:
+    if task.is_dead:
         return DEAD
     if task.awaits_request or (wait and wait.awaits == "sleep"):
         return AT_REST

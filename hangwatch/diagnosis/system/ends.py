@@ -29,7 +29,7 @@ def condition_of(system: SystemGraph, at: Spot) -> Condition:
         return "hopeless"
     if thread is None:
         return "blocked"
-    if (thread.task and thread.task.error) or stacks.stopped_by(thread, view.dumps[at.rank]):
+    if thread.is_dead or stacks.stopped_by(thread, view.dumps[at.rank]):
         return "hopeless"
     if thread.awaits_request:
         return "idle"

@@ -163,6 +163,6 @@ def _lifted(program: int, targets: frozenset[Node]) -> frozenset[Node]:
 
 
 def _has_work(thread: Thread) -> bool:
-    if thread.awaits_request or (thread.task and thread.task.error):
+    if thread.awaits_request or thread.is_dead:
         return False
     return bool(thread.serves or thread.requests) or stacks.works_for_user(thread)

@@ -1,6 +1,6 @@
 """Lengthens a job's chain at both ends: on to whom it has asked, and back to who asked it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -44,10 +44,10 @@ def way_on(system: SystemGraph, chain: Chain) -> Way | None:
 
     end = min(ends, key=gravity)
     following = solve.routes(edges, end[:1])
-    way = _walk(following, start, end[0])
+    way = _walk(following, start, end[:1])
     if _is_circle_of_requests(end):
         second = spots([following[end[0]]])[0]
-        return Way(way + _walk(following, second, end[0])[:-1], end[0])
+        return Way(way + _walk(following, second, end[:1])[:-1], end[0])
     last_node = way[-1].node
     has_obstacle = isinstance(last_node, RequestNode) and last_node.request.obstacle is not None
     is_new = len(way) > 2 or has_obstacle or condition_of(system, way[-1]) == "hopeless"
@@ -58,9 +58,9 @@ def _is_circle_of_requests(end: list[Spot]) -> bool:
     return len(end) > 1 and any(isinstance(at.node, RequestNode) for at in end)
 
 
-def _walk(following: Mapping[Node, Node], start: Spot, goal: Spot) -> list[Spot]:
+def _walk(following: Mapping[Node, Node], start: Spot, goals: Container[Node]) -> list[Spot]:
     way: list[Node] = [start]
-    while way[-1] != goal:
+    while way[-1] not in goals:
         way.append(following[way[-1]])
     return spots(way)
 
@@ -87,7 +87,7 @@ def with_way_in(system: SystemGraph, chain: Chain) -> Chain:
     # The ranks that the chain begins with stay in it, if any way leads through them.
     for wanted in ([at for at, place in goals.items() if place == 0], list(goals)):
         following = solve.routes(edges, wanted)
-        ways = (_walk_to_any(following, head, goals) for head in heads if head in following)
+        ways = (_walk(following, head, goals) for head in heads if head in following)
         way = max(ways, key=lambda way: (_request_count(way), len(way)), default=[])
         if _request_count(way):
             return _spliced(system, way, chain, goals[way[-1]])
@@ -107,13 +107,6 @@ def _places(system: SystemGraph, chain: Chain) -> dict[Spot, int]:
         for node in nodes:
             found.setdefault(spot(0, node), place)
     return found
-
-
-def _walk_to_any(following: Mapping[Node, Node], head: Spot, goals: dict[Spot, int]) -> list[Spot]:
-    way: list[Node] = [head]
-    while way[-1] not in goals:
-        way.append(following[way[-1]])
-    return spots(way)
 
 
 def _request_count(way: list[Spot]) -> int:

@@ -130,7 +130,7 @@ def _within(analysis: WaitAnalysis, rank: int) -> str:
     threads = analysis.graph.trail(rank).threads
     if len(threads) < 2:
         return ""
-    if tasks.is_dead(threads[-1]):
+    if threads[-1].is_dead:
         return f" with its {phrases.thread(threads[-1], analysis.ranks[rank])} dead"
     return f" in its {phrases.thread(threads[-1], analysis.ranks[rank])}"
 
@@ -153,7 +153,7 @@ def what_it_waits_for(analysis: WaitAnalysis, rank: int) -> str:
     if main.blocker and main.blocker.kind == "file-lock":
         return f"{phrases.blocker(main.blocker)}, which is {text}"
     waiting, which = "waiting", f"which is {text}"
-    if tasks.is_dead(last):  # what it was to end says more than the start of the trail
+    if last.is_dead:  # what it was to end says more than the start of the trail
         main, which = trail.threads[-2], f"which {text}{tasks.raised_at(last)}"
     if (wait := stdlib_wait(main)) and wait.awaits not in ("result", "sleep"):
         waiting += f" in {wait.name}"

@@ -18,10 +18,6 @@ def name(task: Thread) -> str:
     return f"task {outermost.function}()"
 
 
-def is_dead(thread: Thread) -> bool:
-    return bool(thread.task and thread.task.error)
-
-
 def doing(task: Task) -> str:
     if task.error:
         return f"died of {task.error}"
@@ -42,7 +38,7 @@ def raised_at(dead: Thread) -> str:
 def advice(trail: Sequence[Thread], dump: Dump) -> str:
     """Says what to do if these lead to a dead task, a blocked loop, or a cycle of tasks."""
     last = trail[-1]
-    if is_dead(last):
+    if last.is_dead:
         return (
             f"fix that exception{raised_at(last)}. Await the task together with whatever waits for "
             "it, as in a TaskGroup or gather, so that its failure ends the wait."

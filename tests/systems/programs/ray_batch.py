@@ -1,10 +1,10 @@
 """A driver that waits for many results at once. They keep arriving, all but the very last."""
 
-import tempfile
 import threading
 import time
 
 import ray
+from local_ray import local_ray
 
 STEPS, STEP_S = 45, 0.2  # together, longer than the tests' limit for a stall
 
@@ -19,11 +19,7 @@ class Scorer:
         threading.Event().wait()
 
 
-with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # its sockets' paths must be short
-    ray.init(
-        num_cpus=1, include_dashboard=False, object_store_memory=80 << 20,
-        _node_ip_address="127.0.0.1", _temp_dir=scratch,
-    )  # fmt: skip
+with local_ray(cpus=1):
     scorer = Scorer.remote()
     done = [scorer.score.remote(0) for _ in range(1100)]  # more than are followed at a time
     ray.get(done)

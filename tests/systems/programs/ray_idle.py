@@ -1,11 +1,11 @@
 """Two actors that are ranks, and a driver that leaves them idle in several ways and then errs."""
 
 import signal
-import tempfile
 import threading
 import time
 
 import ray
+from local_ray import local_ray
 
 PAUSE_S = 9  # longer than the tests' limit for a stall
 
@@ -29,11 +29,7 @@ class Ticker:
         time.sleep(seconds)
 
 
-with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # its sockets' paths must be short
-    ray.init(
-        num_cpus=3, include_dashboard=False, object_store_memory=80 << 20,
-        _node_ip_address="127.0.0.1", _temp_dir=scratch,
-    )  # fmt: skip
+with local_ray(cpus=3) as (_, scratch):
     learners, ticker = [Learner.remote(), Learner.remote()], Ticker.remote()
     ray.get([each.join.remote(n, f"file://{scratch}/store") for n, each in enumerate(learners)])
     ray.get([each.meet.remote() for each in learners] + [ticker.tick.remote(0)])

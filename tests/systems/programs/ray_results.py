@@ -3,11 +3,11 @@
 import asyncio
 import inspect
 import os
-import tempfile
 import threading
 import traceback
 
 import ray
+from local_ray import local_ray
 from ray import cloudpickle
 
 
@@ -40,11 +40,7 @@ class Actor:
         await asyncio.Event().wait()
 
 
-with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # its sockets' paths must be short
-    context = ray.init(
-        num_cpus=1, include_dashboard=False, object_store_memory=80 << 20,
-        _node_ip_address="127.0.0.1", _temp_dir=scratch,
-    )  # fmt: skip
+with local_ray(cpus=1) as (context, _):
     actor = Actor.remote()
     show(ray.get(actor.nested.remote([double.remote(double.remote(1))])))
     show([ray.get(ref) for ref in actor.stream.remote()])

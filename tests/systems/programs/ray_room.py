@@ -3,9 +3,9 @@
 import json
 import subprocess
 import sys
-import tempfile
 
 import ray
+from local_ray import local_ray
 from ray.core.generated.autoscaler_pb2 import AutoscalingState
 
 OTHER_JOB = """
@@ -30,11 +30,7 @@ def show(when, actor):
     print("result", when, found["kind"], flush=True)
 
 
-with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # its sockets' paths must be short
-    context = ray.init(
-        num_cpus=1, include_dashboard=False, object_store_memory=80 << 20,
-        _node_ip_address="127.0.0.1", _temp_dir=scratch,
-    )  # fmt: skip
+with local_ray(cpus=1) as (context, _):
     worker = ray._private.worker.global_worker
     command = [sys.executable, "-c", OTHER_JOB, context.address_info["gcs_address"]]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:

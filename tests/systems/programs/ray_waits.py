@@ -2,11 +2,11 @@
 
 import asyncio
 import os
-import tempfile
 import threading
 import time
 
 import ray
+from local_ray import local_ray
 
 WAITERS = []
 
@@ -153,11 +153,7 @@ def unplaced_group():
     ray.get(ray.util.placement_group([{"CPU": 2}] * 2, name="pool").ready())
 
 
-with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # its sockets' paths must be short
-    ray.init(
-        num_cpus=2, include_dashboard=False, object_store_memory=80 << 20,
-        _node_ip_address="127.0.0.1", _temp_dir=scratch,
-    )  # fmt: skip
+with local_ray(cpus=2):
     scorer, pool, engine = Scorer.remote(), Threaded.remote(), Engine.remote()
     producer = Producer.remote()
     finished, large = scorer.ping.remote(), pool.ping.remote()

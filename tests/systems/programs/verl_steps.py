@@ -4,11 +4,11 @@ Two learners all-reduce, and a judge scores. The file `block` makes the second o
 """
 
 import os
-import tempfile
 import threading
 import time
 
 import ray
+from local_ray import local_ray
 
 
 def make_group(cls, size):
@@ -59,10 +59,6 @@ class Runner:
             time.sleep(0.2)
 
 
-with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # its sockets' paths must be short
-    ray.init(
-        num_cpus=3, include_dashboard=False, object_store_memory=80 << 20,
-        _node_ip_address="127.0.0.1", _temp_dir=scratch,
-    )  # fmt: skip
+with local_ray(cpus=3):
     runner = Runner.remote()
     ray.get(runner.run.remote(os.getcwd()))

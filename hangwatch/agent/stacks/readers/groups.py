@@ -101,7 +101,7 @@ def _tables(objects: Objects, pid: int, address: int) -> tuple[set[_Member], dic
 
 class _Keys:
     def __init__(self, pid: int) -> None:
-        self._here = proc.read("/proc/sys/kernel/random/boot_id") + proc.link(f"/proc/{pid}/ns/net")
+        self._here = proc.boot_id() + proc.link(f"/proc/{pid}/ns/net")
 
     def awaited(self, call: _Call) -> tuple[str, ...]:
         member = call.member

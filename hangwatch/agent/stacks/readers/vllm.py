@@ -139,7 +139,7 @@ class _Party:
         return next(iter(proc.ancestors(self._live.pid)), None)
 
     def _process_key(self, what: str, pid: int | None) -> str:
-        boot = proc.read("/proc/sys/kernel/random/boot_id").strip()
+        boot = proc.boot_id().strip()
         return f"vllm {what} {boot} {proc.link(f'/proc/{self._live.pid}/ns/pid')} {pid}"
 
     def _address_keys(self, owner: int, name: str) -> tuple[str, ...]:

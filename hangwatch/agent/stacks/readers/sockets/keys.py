@@ -1,22 +1,16 @@
 """The keys by which the two sides of a connection find each other."""
 
-from functools import cache
 from hashlib import blake2b
 
 from hangwatch.agent.system import connections, proc
 from hangwatch.agent.system.connections import End
 
 
-@cache
-def _boot() -> str:
-    return proc.read("/proc/sys/kernel/random/boot_id")
-
-
 class Keys:
     """Those of one process. They are digests, since a Unix socket's path may hold anything."""
 
     def __init__(self, pid: int) -> None:
-        self._here = _boot() + connections.namespace_of(pid)
+        self._here = proc.boot_id() + connections.namespace_of(pid)
 
     def of_end(self, end: End) -> str:
         return self._key(end, end.client, end.side == "client")
