@@ -24,7 +24,9 @@ def coordinator(
     kill: options.Kill = "job",
     on_incident: options.OnIncident = "",
     notify: options.Notify = None,
+    page_url: options.PageUrl = "",
     history: options.History = "",
+    read_group: options.ReadGroup = "",
     baseline: options.Baseline = None,
     metrics: options.Metrics = "",
     verdict_file: options.VerdictFile = "",
@@ -50,7 +52,15 @@ def coordinator(
 
     if not job_id:
         raise UserError("give the job a name with --job-id, the same as its agents have")
-    policy = options.policy_from(timeout, kill_after, on_incident, baseline, kill=kill)
+    policy = options.policy_from(
+        timeout,
+        kill_after,
+        on_incident,
+        baseline,
+        kill=kill,
+        page_url=page_url,
+        read_group=read_group,
+    )
     with ExitStack() as held:
         try:
             address = ports.reserve(Address.parse(listen), held)

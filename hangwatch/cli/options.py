@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import grp
 import os
 import re
 import signal
@@ -85,6 +86,22 @@ Notify = Annotated[
         envvar=NOTIFY_VARIABLE,
         metavar="URL",
         help="Tell this webhook or chat when an incident opens and resolves. May be repeated.",
+    ),
+]
+PageUrl = Annotated[
+    str,
+    typer.Option(
+        envvar="HANGWATCH_PAGE_URL",
+        metavar="URL",
+        help="Where `hangwatch serve` shows this run. Messages then link to it.",
+    ),
+]
+ReadGroup = Annotated[
+    str,
+    typer.Option(
+        envvar="HANGWATCH_READ_GROUP",
+        metavar="GROUP",
+        help="Let this group read the run's reports. By default only you can.",
     ),
 ]
 History = Annotated[
@@ -323,6 +340,26 @@ def _kill_target(text: str) -> KillTarget:
     raise UserError(f"--kill takes job or ranks, not {text!r}; for the delay, see --kill-after")
 
 
+def _page_url(text: str) -> str:
+    """Leaves out the query, since the link that `serve` prints has its secret there."""
+    url = re.split("[?#]", text.strip())[0].rstrip("/")
+    if url and not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w.~%/-]*)?", url, re.ASCII | re.I):
+        raise UserError("--page-url: give the address of `hangwatch serve`, as http://HOST:PORT")
+    return url
+
+
+def _group(text: str) -> int | None:
+    name = text.strip()
+    if not name:
+        return None
+    if name.isdecimal():
+        return int(name)
+    try:
+        return grp.getgrnam(name).gr_gid
+    except KeyError:
+        raise UserError(f"--read-group: there is no group {name!r}; give its name or id") from None
+
+
 def policy_from(
     timeout: str,
     kill_after: str | None,
@@ -331,6 +368,8 @@ def policy_from(
     *,
     kill: str = "job",
     restart: str = "0",
+    page_url: str = "",
+    read_group: str = "",
 ) -> Policy:
     restarts = _restarts(restart)
     if kill_after is None:
@@ -344,8 +383,17 @@ def policy_from(
 
         earlier = str(locate_baseline(baseline))
     delay = _duration("--kill-after", kill_after, "never")
-    timeouts = timeouts_from_environment()
-    return Policy(seconds, delay, on_incident, earlier, _kill_target(kill), restarts, timeouts)
+    return Policy(
+        timeout=seconds,
+        kill_after=delay,
+        on_incident=on_incident,
+        baseline=earlier,
+        kill=_kill_target(kill),
+        restart=restarts,
+        timeouts=timeouts_from_environment(),
+        page_url=_page_url(page_url),
+        read_group=_group(read_group),
+    )
 
 
 def timeouts_from_environment() -> Timeouts:

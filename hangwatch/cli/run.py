@@ -17,7 +17,9 @@ def run(
     restart: options.Restart = "0",
     on_incident: options.OnIncident = "",
     notify: options.Notify = None,
+    page_url: options.PageUrl = "",
     history: options.History = "",
+    read_group: options.ReadGroup = "",
     baseline: options.Baseline = None,
     own: options.Own = None,
     nccl_trace: options.NcclTrace = False,
@@ -57,6 +59,13 @@ def run(
     )
     options.authority_from(cluster.tls_ca)
     policy = options.policy_from(
-        timeout, kill_after, on_incident, baseline, kill=kill, restart=restart
+        timeout,
+        kill_after,
+        on_incident,
+        baseline,
+        kill=kill,
+        restart=restart,
+        page_url=page_url,
+        read_group=read_group,
     )
     return run_job(command, out, policy, cluster)

@@ -1,6 +1,7 @@
 """Makes a run's folder, plan and secret ready for its coordinator."""
 
 import os
+import pwd
 import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -81,6 +82,8 @@ def _open_in(
         job_id=cluster.job_id or named.name,
         command=redact_command(command, secrets_in(os.environ) + cluster.destinations.urls),
         started=utc_now(),
+        owner=_owner(),
+        host=as_text(os.uname().nodename),
     )
     if before:
         run.job_id, run.attempt = before.job_id, before.attempt + 1
@@ -99,3 +102,13 @@ def _open_in(
     folder.reserve_room()
     held.callback(folder.close)
     return plan, folder
+
+
+def _owner() -> str:
+    """Returns the user's name. A pod's user is nobody in particular, so it is told the name."""
+    if given := os.environ.get("HANGWATCH_OWNER"):
+        return as_text(given)
+    try:
+        return as_text(pwd.getpwuid(os.getuid()).pw_name)
+    except KeyError:
+        return str(os.getuid())

@@ -19,6 +19,8 @@ class Policy(Record):
     kill: Kill = "job"  # what `kill_after` ends
     restart: int = 0  # how often the command may be started again
     timeouts: Timeouts = Timeouts()
+    page_url: str = ""  # where `hangwatch serve` shows this run, without a final slash
+    read_group: int | None = None  # the id of a group that may read the run's folder
 
 
 class Plan(Record):

@@ -68,6 +68,8 @@ class Run(Record):
     probes: tuple[str, ...] = ()  # "compiled", or "pure Python" and why
     steps_made: int = 0  # in this run
     read_from: str = ""  # as "2 logs and 16 flight recorder dumps", if it was never watched
+    owner: str = ""  # who started it; empty in runs of earlier releases
+    host: str = ""  # where its folder was written
 
 
 class Stall(Record):
