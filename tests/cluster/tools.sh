@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fetches what the cluster tests run: sshd, Slurm and a container runtime from Debian, and Kubernetes
+# Fetches what the cluster tests run: sshd, Slurm, Prometheus and runc from Debian, and Kubernetes and Helm
 # from conda-forge. It all stays in one folder, so that no service is installed on this machine; each
 # sandbox lays the Debian files over its own view of /usr.
 set -euo pipefail
@@ -7,9 +7,9 @@ set -euo pipefail
 ROOT=${TEST_ENVIRONMENTS:-${XDG_CACHE_HOME:-$HOME/.cache}/hangwatch-tests}
 DEBIAN=(
   busybox-static containerd containernetworking-plugins iproute2 nftables
-  openssh-client openssh-server openssl pdsh procps runc slurm-client slurmctld slurmd
+  openssh-client openssh-server openssl pdsh procps prometheus runc slurm-client slurmctld slurmd
 )
-KUBERNETES=(kubernetes-{client,node,server}=1.34 coredns etcd)
+KUBERNETES=(kubernetes-{client,node,server}=1.34 kubernetes-helm coredns etcd)
 
 debian() {
   local package merged
