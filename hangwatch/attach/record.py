@@ -38,6 +38,7 @@ def examine(job: Job, seconds: float, out: Path) -> Bundle:
         seconds=evidence.attached_for,
         ranks_seen=len(evidence.ranks),
         hosts=(host.name,),
+        state="ended",
     )
     verdict = diagnose_hang(evidence)
     name = bundle_name(1, verdict)

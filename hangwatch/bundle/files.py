@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from hangwatch.bundle.read_group import let_read
+
 FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -22,7 +24,7 @@ def spare_folders() -> Iterator[Path]:
             os.rmdir(folder)
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes, read_group: int | None = None) -> None:
     """Writes a private draft, which replaces `path` once it is whole.
 
     If writing fails, as on a full disk, what was at `path` stays and nothing else is left.
@@ -32,6 +34,9 @@ def write_whole(path: Path, data: bytes) -> None:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(data)
             file.flush()
+            if read_group is not None:
+                with suppress(OSError):  # it was said when the folder was made
+                    let_read(file.fileno(), read_group)
             os.fsync(file.fileno())
         draft.replace(path)
     finally:

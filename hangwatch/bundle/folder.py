@@ -11,6 +11,7 @@ import msgspec
 
 from hangwatch import __version__, versions
 from hangwatch.bundle.files import FULL, write_whole
+from hangwatch.bundle.read_group import make_folder, make_parents
 from hangwatch.deadline import Deadline
 from hangwatch.errors import UserError
 from hangwatch.model.plan import Plan
@@ -38,26 +39,29 @@ class _Stamp(msgspec.Struct):
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, read_group: int | None = None) -> None:
         self.path = path
+        self.read_group = read_group  # may read the summary and bundles that are written here
         self.secret = path / "secret"
         self.log = path / "hangwatch.log"  # hangwatch's own errors
         self._reserve = path / ".reserve"
 
     @classmethod
-    def create(cls, out: Path, job_id: str = "") -> "RunFolder":
+    def create(cls, out: Path, job_id: str = "", read_group: int | None = None) -> "RunFolder":
         name = time.strftime("%Y%m%d-%H%M%S")
         if job_id:
             name += "-" + re.sub(r"[^\w-]", "_", job_id, flags=re.ASCII)[:64]
         try:
+            if read_group is not None:
+                make_parents(out, read_group)
             out.mkdir(parents=True, exist_ok=True)
             for attempt in range(1, 10_000):
                 path = out / (name if attempt == 1 else f"{name}-{attempt}")
                 try:
-                    path.mkdir(mode=0o700)
+                    make_folder(path, 0o700, read_group)
                 except FileExistsError:
                     continue
-                return cls(path)
+                return cls(path, read_group)
         except OSError as error:
             raise Unwritable(out, error) from None
         raise Unwritable(out, OSError(0, "too many runs began in this second"))
@@ -90,15 +94,18 @@ class RunFolder:
     def write_summary(self, summary: Summary) -> None:
         data = msgspec.json.encode(summary)
         try:
-            write_whole(self.path / SUMMARY, data)
+            write_whole(self.path / SUMMARY, data, self.read_group)
         except OSError as error:
             if error.errno not in FULL or not self._reserve.exists():
                 raise
             self._reserve.unlink()
             try:
-                write_whole(self.path / SUMMARY, data)
+                write_whole(self.path / SUMMARY, data, self.read_group)
             finally:
                 self.reserve_room()
+
+    def write_bundle(self, name: str, data: bytes) -> None:
+        write_whole(self.path / name, data, self.read_group)
 
     def read_summary(self) -> Summary:
         try:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from hangwatch.bundle.files import spare_folders
 from hangwatch.bundle.folder import RunFolder, Unwritable
+from hangwatch.bundle.read_group import let_read
 from hangwatch.coordinator.outputs.destinations import NOWHERE, Destinations
 from hangwatch.launch import ports
 from hangwatch.model.plan import Plan, Policy
@@ -19,6 +20,8 @@ from hangwatch.redact import redact_command, secrets_in
 from hangwatch.rpc.address import Address
 from hangwatch.rpc.secret import create_secret
 from hangwatch.terminal import say
+
+_FIRST_SUMMARY_S = 30.0  # for the coordinator to start, as from a busy file server
 
 
 @dataclass(frozen=True)
@@ -75,8 +78,9 @@ def _open_in(
     before: Run | None,
 ) -> tuple[Plan, RunFolder]:
     local = ports.reserve_local(held)
-    named = RunFolder.create(out, cluster.job_id).path
-    folder = RunFolder(named.absolute())
+    named = RunFolder.create(out, cluster.job_id, policy.read_group).path
+    folder = RunFolder(named.absolute(), policy.read_group)
+    _share(folder)
     run = Run(
         id=os.urandom(8).hex(),
         job_id=cluster.job_id or named.name,
@@ -84,6 +88,8 @@ def _open_in(
         started=utc_now(),
         owner=_owner(),
         host=as_text(os.uname().nodename),
+        state="running",
+        summary_every=_FIRST_SUMMARY_S,
     )
     if before:
         run.job_id, run.attempt = before.job_id, before.attempt + 1
@@ -102,6 +108,19 @@ def _open_in(
     folder.reserve_room()
     held.callback(folder.close)
     return plan, folder
+
+
+def _share(folder: RunFolder) -> None:
+    if folder.read_group is None:
+        return
+    try:
+        let_read(folder.path, folder.read_group)
+    except OSError as error:
+        say(
+            f"--read-group: group {folder.read_group} cannot be let into {folder.path} "
+            f"({error.strerror}), so the run stays private. Join the group, or put --out in a "
+            "setgid folder of that group"
+        )
 
 
 def _owner() -> str:

@@ -1,8 +1,9 @@
 """What is kept of a run: its incidents, their bundles, and its summary."""
 
 from datetime import datetime, timezone
+from typing import Literal
 
-from hangwatch.model.base import Record
+from hangwatch.model.base import Open, Record
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.output import Output
 from hangwatch.model.records import NcclRecords
@@ -10,6 +11,8 @@ from hangwatch.model.speed import Speed
 from hangwatch.model.verdict import Verdict
 
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
+
+RunState = Literal["", "running", "hung", "ended"]
 
 
 def utc_now() -> str:
@@ -70,6 +73,8 @@ class Run(Record):
     read_from: str = ""  # as "2 logs and 16 flight recorder dumps", if it was never watched
     owner: str = ""  # who started it; empty in runs of earlier releases
     host: str = ""  # where its folder was written
+    state: Open[RunState] = ""  # as its coordinator last saw it; empty in earlier releases
+    summary_every: float = 0.0  # seconds; a summary that is much older has lost its coordinator
 
 
 class Stall(Record):

@@ -48,7 +48,7 @@ class Disk:
         """Tells whether it was written anywhere."""
         problem = ""
         try:
-            self._main.run(lambda: write_whole(self._folder.path / name, data))
+            self._main.run(lambda: self._folder.write_bundle(name, data))
             if name not in self.moved:
                 return True
         except OSError as error:

@@ -1,6 +1,7 @@
 """Logs and counts hangwatch's own errors."""
 
 import logging
+import os
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -42,5 +43,9 @@ class ErrorLog(logging.Handler):
             say(f"an internal error, which does not affect the job: {self._path}")
 
     def _append(self, record: logging.LogRecord) -> None:
-        with suppress(OSError), self._path.open("a", errors="replace") as file:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        with (
+            suppress(OSError),
+            open(os.open(self._path, flags, 0o600), "a", errors="replace") as file,
+        ):
             print(self.format(record), file=file)

@@ -111,6 +111,7 @@ async def serve(folder: RunFolder, destinations: Destinations, supervised: bool)
         say(unwatched(str(error)))
         tell(control.UNWATCHED)
         return
+    folder.read_group = plan.policy.read_group
     coordinator = Coordinator(plan, folder, tell, destinations)
     logging.basicConfig(handlers=[coordinator.errors])
     server = await start_server(coordinator, read_secret(folder.secret))
