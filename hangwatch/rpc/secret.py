@@ -1,5 +1,6 @@
 """The run's secret. It lives in a file that only its owner can read, never on a command line."""
 
+import codecs
 import hashlib
 import hmac
 import os
@@ -32,7 +33,7 @@ def read_file(path: Path | str, what: str) -> bytes:
 
 
 def read_secret(path: Path) -> str:
-    secret = read_file(path, "secret").strip()
+    secret = read_file(path, "secret").removeprefix(codecs.BOM_UTF8).strip()
     if len(secret) < _SHORTEST:
         raise UserError(f"{path} must hold a secret of at least {_SHORTEST} characters")
     if secret.isascii() and secret.decode().isprintable():
