@@ -13,9 +13,10 @@ from hangwatch.coordinator.downtime import DowntimeWatch
 from hangwatch.coordinator.evidence_collector import EvidenceCollector
 from hangwatch.coordinator.job import Job
 from hangwatch.coordinator.jobs import Jobs
-from hangwatch.coordinator.outputs.destinations import NOWHERE, Destinations
+from hangwatch.coordinator.outputs.destinations import GIVING_UP_S, NOWHERE, Destinations
 from hangwatch.coordinator.outputs.error_log import ErrorLog, surviving
 from hangwatch.coordinator.outputs.incident_log import IncidentLog
+from hangwatch.coordinator.outputs.notify import outlook
 from hangwatch.coordinator.outputs.remote import Remote
 from hangwatch.coordinator.run_summary import RunSummary
 from hangwatch.coordinator.server.hosts import Hosts
@@ -25,9 +26,10 @@ from hangwatch.coordinator.throughput import Throughput
 from hangwatch.coordinator.watcher import Watcher
 from hangwatch.errors import UserError
 from hangwatch.lifecycle.machine import State
-from hangwatch.model.plan import Plan
-from hangwatch.model.run import Run
+from hangwatch.model.plan import Kill, Plan
+from hangwatch.model.run import Bundle, Run, RunState
 from hangwatch.model.speed import Speed
+from hangwatch.report.message import Outlook
 from hangwatch.report.text import run_line
 from hangwatch.rpc import watch_pb2 as pb
 from hangwatch.signalling import GRACE_S
@@ -50,7 +52,7 @@ class Coordinator:
         destinations: Destinations = NOWHERE,
     ) -> None:
         """Sets up a run. `tell` passes the lines of control.py to whoever started the job."""
-        self.plan, self._folder, self._tell = plan, folder, tell
+        self.plan, self._tell = plan, tell
         self.errors = ErrorLog(folder.log)
         self.jobs = Jobs(plan.policy.timeouts)
         self.hosts = Hosts(plan.run.id, self.jobs)
@@ -58,6 +60,7 @@ class Coordinator:
         self._summary = RunSummary(plan.run)
         self.incident_log = IncidentLog(plan, folder, self._describe_run, Remote(destinations))
         self.incident_log.share = lambda text: self.hosts.broadcast(pb.Command(verdict=text))
+        self.incident_log.foresee = self._foresee
         self._downtime = DowntimeWatch(self.incident_log.earlier_run)
         self.watchers: dict[Job, Watcher] = {}
         self._tellers = Tellers()
@@ -86,11 +89,19 @@ class Coordinator:
         details = [link.details for link in self.hosts.links.values() if link.details]
         run.nodes = {host.name: host.node for host in details if host.node}
         run.probes = tuple(sorted({h.facts["probe"] for h in details if "probe" in h.facts}))
+        run.state, run.summary_every = self._state(), _BEATS_PER_SUMMARY * self.hosts.interval
         with surviving():
             if speed := self._longest and self._longest.speed(has_time=self._has_finished):
                 run.speed = self._summary.timeline.put_into(speed, run.seconds)
             run.goodput, run.downtime = self._downtime.result(self._summary.seconds)
         return run
+
+    def _state(self) -> RunState:
+        if self._has_finished:
+            return "ended"
+        if any(w.state.hang and not w.state.is_closed for w in self.watchers.values()):
+            return "hung"
+        return "running"
 
     @property
     def tick_seconds(self) -> float:
@@ -200,12 +211,30 @@ class Coordinator:
         active = (job for job in others if not (len(worlds) > 1 and job.is_unneeded))
         return any(job.is_alive and self._matters(job) for job in active)
 
+    def _kill_target(self, watcher: Watcher) -> Kill:
+        if self._has_company(watcher):
+            return "ranks"
+        return self.plan.policy.kill
+
+    def _foresee(self, bundle: Bundle) -> Outlook:
+        """Says what will be done about an incident that has just been opened."""
+        verdict, policy = bundle.incident.verdict, self.plan.policy
+        if verdict and verdict.kind == "slowdown":
+            return outlook.IS_SLOW
+        if self._ending:
+            return outlook.IS_ENDING
+        for watcher in self.watchers.values():
+            state = watcher.state
+            if state.hang and state.hang.verdict is verdict and not state.is_closed:
+                return outlook.after_hang(bundle, policy, self._kill_target(watcher))
+        return outlook.after_death(bundle, policy)
+
     def _kill(self, watcher: Watcher) -> None:
         if self.unwatched:  # since this watcher began its look
             return
         if watcher.job.restarted:  # its name now means the launcher's next processes
             return
-        if self.plan.policy.kill == "ranks" or self._has_company(watcher):
+        if self._kill_target(watcher) == "ranks":
             watcher.collector.end_ranks(patience=0.0)
             return
         self._ending = True
@@ -258,7 +287,7 @@ class Coordinator:
         paths = []
         for watcher in [w for w in self.watchers.values() if w.job.is_alive]:
             if name := (await watcher.snapshot()).incident.bundle:
-                paths.append(self.incident_log.disk.moved.get(name, str(self._folder.path / name)))
+                paths.append(self.incident_log.full_path(name))
         return paths
 
     async def finish(
@@ -284,17 +313,20 @@ class Coordinator:
         for slowdowns in list(self._slowdowns.values()):
             await slowdowns.job_has_exited()
         await self.incident_log.save_summary()
+        kept = 0.0
         if restarts and await restarts():
             self.farewell.leave.next_attempt = self.plan.run.attempt + 1
             self._downtime.restarts = True
             await self.incident_log.save_summary()
+        elif restarts and status:
+            kept = GIVING_UP_S
         self.hosts.broadcast(self.farewell)
         count = sum(incident.verdict is not None for incident in self.incident_log.incidents)
         incidents = f"{count} incident{'s' * (count > 1)}" if count else "no incident"
         line = run_line(self._describe_run(), is_over=True)
         if not self.unwatched:
             say(f"{line}; {incidents}: {self.plan.folder_name}")
-        await asyncio.to_thread(self.incident_log.flush)
+        await asyncio.to_thread(self.incident_log.flush, kept)
 
 
 async def _survive(work: Awaitable[None]) -> None:

@@ -46,18 +46,18 @@ def decide(attempts: Sequence[Attempt], most_restarts: int, timeouts: Timeouts) 
         return Decision(False, f"the job was ended by {signal}")
     if len(attempts) > most_restarts:
         return Decision(False, f"--restart {most_restarts} allows no more attempts")
-    if (earlier := _repeated(attempts, timeouts)) is not None:
+    if _has_come_back(attempts, timeouts):
         return Decision(
             False,
-            f"attempts {earlier} and {len(attempts) - 1} both ended in a {last.fault}, with no "
-            "new checkpoint to be seen in between, so the next would too",
+            f"two attempts ended in a {last.fault}, with no new checkpoint to be seen in "
+            "between, so the next would too",
         )
     how = f"in a {last.fault}" if last.fault else f"with exit status {last.status}"
     return Decision(True, f"attempt {len(attempts) - 1} ended {how}")
 
 
-def _repeated(attempts: Sequence[Attempt], timeouts: Timeouts) -> int | None:
-    """Returns an earlier attempt that met the last one's fault, with no progress since.
+def _has_come_back(attempts: Sequence[Attempt], timeouts: Timeouts) -> bool:
+    """Tells whether an earlier attempt met the last one's fault, with no progress since.
 
     Without a trainer, each attempt counts its steps from zero, so they show no progress by
     themselves. A fault at another step is chance, or the job began elsewhere. One at the same step
@@ -65,13 +65,13 @@ def _repeated(attempts: Sequence[Attempt], timeouts: Timeouts) -> int | None:
     """
     fault = attempts[-1].fault
     if fault is None or not fault.where:
-        return None
+        return False
     for later in range(len(attempts) - 1, 0, -1):
         if _may_have_progressed(attempts[later], timeouts):
-            return None
+            return False
         if attempts[later - 1].fault == fault:
-            return later - 1
-    return None
+            return True
+    return False
 
 
 def _may_have_progressed(attempt: Attempt, timeouts: Timeouts) -> bool:
@@ -80,10 +80,14 @@ def _may_have_progressed(attempt: Attempt, timeouts: Timeouts) -> bool:
     return attempt.may_have_saved or attempt.trained >= timeouts.surely_saved
 
 
-def attempt_of(summary: Summary, status: int, signal: str, may_have_saved: bool) -> Attempt:
-    run = summary.run
+def last_verdict(summary: Summary) -> Verdict | None:
+    """Returns the hang or the crash that an attempt has ended in."""
     verdicts = (i.verdict for i in reversed(summary.incidents) if not i.resolved)
-    verdict = next((each for each in verdicts if each and each.kind in ("hang", "crash")), None)
+    return next((each for each in verdicts if each and each.kind in ("hang", "crash")), None)
+
+
+def attempt_of(summary: Summary, status: int, signal: str, may_have_saved: bool) -> Attempt:
+    run, verdict = summary.run, last_verdict(summary)
     return Attempt(
         status,
         signal,

@@ -5,11 +5,15 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from hangwatch.bundle.folder import RunFolder
 from hangwatch.coordinator import control
+from hangwatch.coordinator.outputs.destinations import Destinations
+from hangwatch.coordinator.outputs.notify.giving_up import LastAttempt, announce
 from hangwatch.deadline import Deadline
 from hangwatch.errors import UserError
-from hangwatch.launch.restart_policy import Attempt, Decision, attempt_of, decide
+from hangwatch.launch.restart_policy import Attempt, Decision, attempt_of, decide, last_verdict
 from hangwatch.launch.saved_files import SavedFiles
 from hangwatch.launch.supervisor import Supervisor
 from hangwatch.model.plan import Plan
@@ -25,7 +29,10 @@ _UNKILLABLE = "a process of the job on this host cannot be ended"
 class Leader:
     """Decides on each restart, once the coordinator has given the attempt's last verdict."""
 
-    def __init__(self, command: Sequence[str], own_paths: Sequence[str]) -> None:
+    def __init__(
+        self, command: Sequence[str], own_paths: Sequence[str], destinations: Destinations
+    ) -> None:
+        self._destinations = destinations
         self._files = SavedFiles(command, os.environ, own_paths)
         self._since = time.time() - _CLOCKS_APART_S
         self._reading = Deadline(_READ_S)
@@ -75,14 +82,23 @@ class Leader:
             restart, reason = False, f"the job was ended by {signal}"
         elif restart and self._obstacle:
             restart, reason = False, self._obstacle
+        summary, status = self._summary(), self._supervisor.status
+        run = replace(summary.run, status=status)
+        self._last = LastAttempt(self._plan, run, last_verdict(summary), self._folder.path)
         if restart:
             say(f"restart {len(self._attempts)} of {self._plan.policy.restart}: {reason}")
-        elif self._supervisor.status:
+        elif status:
             say(f"not restarting: {reason}")
-        self._runs.append(self._summary().run)
+            announce(self._destinations, self._last, reason)
+        self._runs.append(summary.run)
         if not restart and len(self._runs) > 1 and (total := spending(self._runs)):
             say(f"goodput: {total.sentence}")
         return restart
+
+    def call_off(self, why: str) -> None:
+        """Gives up on a restart that was decided, since its attempt did not begin."""
+        say(f"not restarting after all: {why}")
+        announce(self._destinations, self._last, f"the next attempt did not start: {why}")
 
 
 class Follower:

@@ -84,7 +84,8 @@ def _reserved(address: Address, held: ExitStack) -> Address | None:
 
 
 def _lead(command: Sequence[str], out: Path, policy: Policy, cluster: Cluster, secret: str) -> int:
-    events, leader = Events(), Leader(command, [str(out), cluster.verdict_file])
+    events = Events()
+    leader = Leader(command, [str(out), cluster.verdict_file], cluster.destinations)
     before, status = None, 0
     while True:
         with ExitStack() as held:
@@ -96,7 +97,7 @@ def _lead(command: Sequence[str], out: Path, policy: Policy, cluster: Cluster, s
             except (UserError, CalledOff) as error:
                 if before is None:
                     raise
-                say(f"not restarting after all: {error}")
+                leader.call_off(str(error))
                 return status
             if not policy.restart or not leader.restarts():
                 return status

@@ -2,8 +2,11 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from hangwatch.bundle.folder import RunFolder
 from hangwatch.coordinator.coordinator import Coordinator
+from hangwatch.coordinator.outputs.destinations import Destinations
 from hangwatch.model.plan import Plan, Policy
 from hangwatch.rpc import codec
 from hangwatch.rpc import watch_pb2 as pb
@@ -20,11 +23,14 @@ def blocked(seconds=30.0):
 
 
 class Rig:
-    def __init__(self, folder, verdict_file="", **policy):
+    def __init__(self, folder, verdict_file="", notify=(), attempt=0, **policy):
         self.told, self._streams, self._encoders = [], {}, {}
         self.dumps = {}  # that the hosts answer with, by world and rank
-        plan = Plan(RUN, Policy(**policy), "", "", str(folder), str(folder), None, "", verdict_file)
-        self.coordinator = Coordinator(plan, RunFolder(folder), self.told.append)
+        run = replace(RUN, attempt=attempt)
+        plan = Plan(run, Policy(**policy), "", "", str(folder), str(folder), None, "", verdict_file)
+        self.coordinator = Coordinator(
+            plan, RunFolder(folder), self.told.append, Destinations(notify)
+        )
         self.hosts = self.coordinator.hosts
 
     def beat(self, *states, request=None):

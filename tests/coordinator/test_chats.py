@@ -10,8 +10,8 @@ import requests
 from msgspec.structs import replace
 
 from hangwatch.coordinator.outputs.notify.senders import NotSent, sender_for
-from hangwatch.report.message import message_of
-from tests.report.samples import blocked, bundle
+from hangwatch.report.message import Context, Outlook, giving_up, message_of
+from tests.report.samples import RUN, blocked, bundle
 
 TOKEN = "T0ken-of-the-webhook"
 INVOKE = f"workflows/0a1b/triggers/manual/paths/invoke?sp=%2Ftriggers%2Fmanual%2Frun&sig={TOKEN}"
@@ -55,13 +55,14 @@ def network(monkeypatch):
     return made
 
 
-def odd_message(odd):
+def odd_message(odd, page_url=""):
     found = bundle(blocked(size=4096))
     verdict = found.incident.verdict
     culprits = tuple(replace(verdict.culprits[0], rank=n, doing=f"{n}{odd}") for n in range(99))
     found.incident.verdict = replace(verdict, summary=odd, next=odd, culprits=culprits)
     found.incident.job_id = odd
-    return message_of(found)
+    found.run = replace(RUN, owner=odd, host=odd)
+    return message_of(found, Context(Outlook("nothing", (odd,)), odd, 3, page_url))
 
 
 def text_of_card(post):
@@ -143,6 +144,35 @@ def test_a_jobs_text_stays_text_in_a_card_and_the_card_fits(network, odd):
     text = text_of_card(network.post(TEAMS, odd_message(ODD[odd])))
     assert_inert(text)
     assert "{{" not in text and len(network.requests[0].body) < 28_000
+
+
+@pytest.mark.parametrize(
+    ("url", "field", "form"),
+    [(SLACK, "text", "<{}>"), (DISCORD, "content", "<{}>"), (GOOGLE, "text", "{}")],
+)
+def test_the_link_stands_whole_after_the_block_and_the_message_still_fits(
+    network, url, field, form
+):
+    page = f"https://www.page.test/{'x' * 400}"
+    text = network.post(url, odd_message(ODD["markup"], page))[field]
+    block, _, link = text.rpartition("```\n")
+    assert_inert(block)
+    assert link == form.format(f"{page}/runs/a1")
+    assert len(text) < (4000 if url == SLACK else 2000)
+
+
+def test_a_card_has_the_link_as_a_button(network):
+    post = network.post(TEAMS, odd_message("", "https://page.test"))
+    (button,) = post["attachments"][0]["content"]["actions"]
+    assert (button["type"], button["url"]) == ("Action.OpenUrl", "https://page.test/runs/a1")
+
+
+def test_a_jobs_text_stays_text_when_hangwatch_gives_up(network):
+    run = replace(RUN, job_id=MARKUP, owner=MARKUP, host=MARKUP)
+    message = giving_up(run, None, Context(Outlook("give-up", (MARKUP,)), MARKUP))
+    text = network.post(SLACK, message)["text"]
+    assert_inert(text)
+    assert text.startswith("hangwatch: GAVE UP\n```\n") and text.count("```") == 2
 
 
 @pytest.mark.parametrize("url", [TEAMS, DISCORD, GOOGLE])

@@ -1,20 +1,25 @@
 """--notify, against a server on loopback."""
 
-import json
+import os
+import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
 from hangwatch.cli.options import destinations_from
+from hangwatch.coordinator.outputs.destinations import Destinations
+from hangwatch.coordinator.outputs.notify import giving_up
+from hangwatch.coordinator.outputs.notify.giving_up import LastAttempt
 from hangwatch.coordinator.outputs.notify.notifier import Notifier
+from hangwatch.coordinator.outputs.notify.senders import sender_for
 from hangwatch.errors import UserError
-from hangwatch.report.message import message_of
+from hangwatch.model.plan import Plan, Policy
+from hangwatch.report.message import Context, message_of
+from tests.coordinator.webhook import TOKEN
 from tests.harness import PATIENCE_S, hangwatch, wait_until
-from tests.report.samples import blocked, bundle
+from tests.report.samples import RUN, blocked, bundle
 
-TOKEN = "T0ken-of-the-webhook"
 PAUSES = """
     import os, time, hangwatch
     print(os.environ)
@@ -25,31 +30,6 @@ PAUSES = """
         time.sleep(0.05)
         hangwatch.step()
 """
-
-
-class Webhook(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.posts.append(body)
-        self.server.may_answer.wait()
-        self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
-        self.send_header("Retry-After", "7")
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def server():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Webhook) as started:
-        started.posts, started.statuses, started.may_answer = [], [], threading.Event()
-        started.url = f"http://127.0.0.1:{started.server_port}/hooks/{TOKEN}"
-        started.may_answer.set()
-        threading.Thread(target=started.serve_forever, args=(0.01,), daemon=True).start()
-        yield started
-        started.may_answer.set()
-        started.shutdown()
 
 
 def deliver(url):
@@ -80,6 +60,49 @@ def test_other_schemes_go_to_apprise(server):
     assert post["title"] == "hangwatch: HANG (rank-blocked)" and "read_shard" in post["message"]
 
 
+def test_apprise_gets_the_link_whole(server):
+    message = message_of(bundle(blocked()), Context(page_url="http://page.test"))
+    sender_for(server.url.replace("http:", "json:"), "the URL")(message)
+    assert server.posts[0]["message"].endswith("\nhttp://page.test/runs/a1")
+
+
+def give_up(*urls):
+    plan = Plan(RUN, Policy(restart=1), "", "", "", "")
+    giving_up.announce(Destinations(urls), LastAttempt(plan, RUN, None, Path("/out")), "no more")
+
+
+def test_giving_up_has_every_field_of_an_incident_and_is_retried(server, monkeypatch):
+    monkeypatch.setattr(giving_up, "GIVING_UP_S", PATIENCE_S)
+    deliver(server.url)
+    server.statuses, server.retry_after = [503], "0"
+    give_up(server.url)
+    incident, _, last = server.posts
+    assert last.keys() == incident.keys() | {"status"}
+    assert (last["kind"], last["action"], last["path"]) == ("gave-up", "give-up", "/out")
+
+
+def test_a_server_that_never_answers_does_not_keep_run_from_giving_up(server, monkeypatch, capfd):
+    monkeypatch.setattr(giving_up, "GIVING_UP_S", 0.5)
+    server.may_answer.clear()
+    give_up(server.url)
+    said = capfd.readouterr().err
+    assert "message" in said and TOKEN not in said
+
+
+def test_a_sender_that_cannot_be_loaded_does_not_keep_run_from_giving_up(
+    server, monkeypatch, capfd
+):
+    monkeypatch.setitem(sys.modules, Notifier.__module__, None)
+    give_up(server.url)
+    assert "could not send the message" in capfd.readouterr().err
+
+
+def test_what_starts_a_job_loads_neither_grpc_nor_requests():
+    source = "import sys, hangwatch.cli, hangwatch.launch.run; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", source], text=True).split()
+    assert "hangwatch.launch.restarts" in loaded and not {"grpc", "requests"} & set(loaded)
+
+
 def test_without_apprise_its_schemes_are_refused_with_the_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "apprise", None)
     with pytest.raises(UserError, match=r"pip install 'hangwatch\[notify\]'") as refusal:
@@ -90,7 +113,8 @@ def test_without_apprise_its_schemes_are_refused_with_the_fix(monkeypatch):
 def test_an_incident_gives_one_message_and_its_end_another_and_the_url_is_kept_nowhere(
     jobs, server
 ):
-    job = jobs.run(sys.executable, jobs.script(PAUSES), env={"HANGWATCH_NOTIFY": server.url})
+    env = {"HANGWATCH_NOTIFY": server.url, "HANGWATCH_OWNER": "ada"}
+    job = jobs.run(sys.executable, jobs.script(PAUSES), env=env)
     wait_until(lambda: server.posts, "the first message")
     (job.folder / "go").touch()
     job.await_output("RESOLVED")
@@ -101,6 +125,11 @@ def test_an_incident_gives_one_message_and_its_end_another_and_the_url_is_kept_n
         ("hang", True),
     ]
     assert "train.py:" in server.posts[0]["text"] and "ranks" not in server.posts[0]
+    (saved,), host = job.bundles(), os.uname().nodename
+    assert f"owned by ada, on {host}\nhangwatch will not end the job" in server.posts[0]["text"]
+    assert f"Evidence on {host}: {saved}\n" in server.posts[0]["text"]
+    assert server.posts[0]["bundle"] == str(saved.relative_to(job.folder))
+    assert "holds its nodes" not in server.posts[1]["text"]
     stored = (path.read_bytes() for path in job.folder.rglob("*") if path.is_file())
     assert not any(TOKEN.encode() in data for data in stored)
 
@@ -111,6 +140,7 @@ def test_a_server_that_never_answers_holds_up_no_kill(jobs, server):
     job = jobs.run(sys.executable, jobs.script(PAUSES), options=options)
     assert job.wait() == 124
     assert job.stderr.index("exit status 124") < job.stderr.index("1 message did not reach")
+    assert [post["action"] for post in server.posts] == ["end-job"]
 
 
 @pytest.mark.real

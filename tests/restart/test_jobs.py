@@ -8,6 +8,8 @@ import sys
 import psutil
 import pytest
 
+from hangwatch.bundle.folder import RunFolder
+from tests.coordinator.webhook import TOKEN
 from tests.frameworks.running import elastic_torchrun
 from tests.harness import HANGWATCH, blamed, hangwatch, mpirun, python_in, wait_until
 
@@ -30,27 +32,40 @@ def outcomes(job):
     return [(run["attempt"], run["status"]) for run in job.report()["runs"]]
 
 
-def resuming(jobs, fails):
-    script = jobs.script(RESUMES)
-    job = jobs.run(python_in("mpich"), script, fails, env={"HANGWATCH_RESTART": "9"})
+def messages(server):
+    return [(post["attempt"], post["kind"], post["action"]) for post in server.posts]
+
+
+def resuming(jobs, server, fails):
+    env = {"HANGWATCH_RESTART": "9", "HANGWATCH_NOTIFY": server.url}
+    job = jobs.run(python_in("mpich"), jobs.script(RESUMES), fails, env=env)
     return job, job.wait()
 
 
-def test_a_fault_that_comes_back_with_no_progress_is_given_up_on(jobs):
-    job, status = resuming(jobs, "step == 7")
+def test_a_fault_that_comes_back_with_no_progress_is_given_up_on(jobs, server):
+    job, status = resuming(jobs, server, "step == 7")
     assert (status, outcomes(job)) == (1, [(0, 1), (1, 1), (2, 1)])
-    assert "not restarting: attempts 1 and 2 both ended in a crash (exception) at " in job.stderr
+    assert "not restarting: two attempts ended in a crash (exception) at " in job.stderr
     assert "train.py:8" in job.stderr.partition("not restarting")[2]
+    crashes = [(attempt, "crash", "restart") for attempt in range(3)]
+    assert messages(server) == [*crashes, (2, "gave-up", "give-up")]
+    *_, crash, last = server.posts
+    assert "as attempt 4 of 10, unless a fault has come back" in crash["text"]
+    assert "attempt 3 of 10\nhangwatch has given up: two attempts" in last["text"]
+    assert (last["cause"], last["path"]) == ("exception", str(job.bundles()[-1].parent))
+    stored = (path.read_bytes() for path in job.folder.rglob("*") if path.is_file())
+    assert not any(TOKEN.encode() in data for data in stored)
 
 
-def test_a_leak_that_strikes_after_as_many_steps_each_time_is_outrun(jobs):
-    job, status = resuming(jobs, "step - first == 6")
+def test_a_leak_that_strikes_after_as_many_steps_each_time_is_outrun(jobs, server):
+    job, status = resuming(jobs, server, "step - first == 6")
     assert (status, outcomes(job)) == (0, [(0, 1), (1, 1), (2, 0)])
     assert (job.folder / "history.txt").read_text().endswith("attempt 2 from 10\n")
     assert "not restarting" not in job.stderr
+    assert messages(server) == [(0, "crash", "restart"), (1, "crash", "restart")]
 
 
-def test_a_hang_is_ended_and_the_job_starts_again_once_its_bundle_is_safe(jobs):
+def test_a_hang_is_ended_and_the_job_starts_again_once_its_bundle_is_safe(jobs, server):
     source = """
         import glob, os, time
         from mpi4py import MPI
@@ -62,7 +77,9 @@ def test_a_hang_is_ended_and_the_job_starts_again_once_its_bundle_is_safe(jobs):
                 world.recv(source=1 - world.rank)
             world.allreduce(1)
     """
-    job = jobs.run(*mpirun(2), jobs.script(source), options=["--restart=1", "--kill-after=0"])
+    options = ["--restart=1", "--kill-after=0", f"--notify={server.url}"]
+    options.append("--page-url=http://127.0.0.1:8000/?secret=hunter2")
+    job = jobs.run(*mpirun(2), jobs.script(source), options=options)
     assert job.wait() == 0, job.stderr
     assert job.stdout.count("attempt 1 finds 1") == 2
     assert outcomes(job) == [(0, 124), (1, 0)]
@@ -74,9 +91,12 @@ def test_a_hang_is_ended_and_the_job_starts_again_once_its_bundle_is_safe(jobs):
     for run in (hung, whole):
         assert run["goodput"] * run["seconds"] + sum(run["downtime"].values()) < run["seconds"] + 1
     assert "hangwatch: goodput: " in job.stderr
+    assert messages(server) == [(0, "hang", "restart")]
+    first = RunFolder(job.bundles()[0].parent).read_summary().run
+    assert server.posts[0]["text"].endswith(f"\n<http://127.0.0.1:8000/runs/{first.id}>")
 
 
-def test_what_an_attempt_leaves_is_ended_and_named_once_it_has_done_its_work(jobs):
+def test_what_an_attempt_leaves_is_ended_and_named_once_it_has_done_its_work(jobs, server):
     script = """
         if [ $HANGWATCH_ATTEMPT = 0 ]; then
             sh -c 'trap "" TERM; echo $$ >left; kill -STOP $$; exec sleep 600' &
@@ -89,11 +109,23 @@ def test_what_an_attempt_leaves_is_ended_and_named_once_it_has_done_its_work(job
         sleep 3  # on a busy machine, the coordinator that records the status is slow to start
         exit 4
     """
-    job = jobs.run("sh", jobs.script(script, "job.sh"), options=["--restart=1"])
+    options = ["--restart=1", f"--notify={server.url}"]
+    job = jobs.run("sh", jobs.script(script, "job.sh"), options=options)
     assert (job.wait(), job.stdout, outcomes(job)) == (4, "8000\n", [(0, 3), (1, 4)])
     left = (job.folder / "left").read_text().strip()
     assert f"ending what the job has left: pid {left} (sh)\n" in job.stderr
     assert "not restarting: --restart 1 allows no more attempts" in job.stderr
+    assert (messages(server), server.posts[0]["status"]) == ([(1, "gave-up", "give-up")], 4)
+    assert "allows no more attempts" in server.posts[0]["text"]
+
+
+def test_an_attempt_that_cannot_start_is_given_up_on(jobs, server):
+    script = jobs.script('#!/bin/sh\nrm "$0"; exit 3', "job.sh")
+    os.chmod(script, 0o700)
+    job = jobs.run(script, options=["--restart=3", f"--notify={server.url}"])
+    assert (job.wait(), messages(server)) == (3, [(0, "gave-up", "give-up")])
+    assert "the next attempt did not start: cannot run" in server.posts[0]["text"]
+    assert [server.posts[0]["path"]] == list(map(str, job.out.iterdir()))
 
 
 def test_a_restart_ends_nothing_that_is_not_the_jobs(jobs):
@@ -165,13 +197,14 @@ def test_ranks_that_obey_their_launchers_signal_are_told_from_those_that_finish(
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
-def test_a_job_that_obeys_a_signal_is_not_restarted(jobs, number):
+def test_a_job_that_obeys_a_signal_is_not_restarted(jobs, server, number):
     script = "trap 'exit 5' TERM USR1; echo ready; while :; do sleep 0.05; done"
-    job = jobs.run("sh", "-c", script, options=["--restart=3"])
+    job = jobs.run("sh", "-c", script, options=["--restart=3", f"--notify={server.url}"])
     job.await_output("ready")
     job.process.send_signal(number)
     assert (job.wait(), outcomes(job)) == (5, [(0, 5)])
     assert f"not restarting: the job was ended by {number.name}" in job.stderr
+    assert messages(server) == [(0, "gave-up", "give-up")]
 
 
 def test_a_signal_between_two_attempts_calls_the_restart_off(jobs):
@@ -199,10 +232,10 @@ TORCH = """
 """
 
 
-def test_kill_ranks_leaves_the_restart_to_torchrun_whose_own_signal_is_obeyed(jobs):
+def test_kill_ranks_leaves_the_restart_to_torchrun_whose_own_signal_is_obeyed(jobs, server):
     job = jobs.run(
         *elastic_torchrun(python_in("torch"), 2), "--max-restarts=1", jobs.script(TORCH),
-        options=["--kill=ranks", "--kill-after=0", "--restart=1"],
+        options=["--kill=ranks", "--kill-after=0", "--restart=1", f"--notify={server.url}"],
         env={"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"},
     )  # fmt: skip
     job.await_output("past the hang")
@@ -213,6 +246,7 @@ def test_kill_ranks_leaves_the_restart_to_torchrun_whose_own_signal_is_obeyed(jo
     assert "not restarting: the job was ended by SIGTERM" in job.stderr
     report = job.report()
     assert len(report["incidents"]) == 1
+    assert messages(server) == [(0, "hang", "end-ranks"), (0, "gave-up", "give-up")]
     assert min(report["runs"][0]["downtime"][name] for name in ("hangs", "restarts")) > 0
 
 

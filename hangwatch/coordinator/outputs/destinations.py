@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 NOTIFY_VARIABLE = "HANGWATCH_NOTIFY"
 HISTORY_VARIABLE = "HANGWATCH_HISTORY"
+LAST_WORDS_S = 10.0  # the wait for all of them together, once the job has ended
+GIVING_UP_S = 5.0  # the part of it that is kept for the message that `hangwatch run` gives up
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from hangwatch.bundle.verdict_file import shortened, write_verdict_file
 from hangwatch.bundle.write import Packer, pack_bundle
 from hangwatch.coordinator.outputs.disk import WRITE_S, Disk
 from hangwatch.coordinator.outputs.hook import LONGEST_HOOK_S, run_hook
+from hangwatch.coordinator.outputs.notify.outlook import GOES_ON
 from hangwatch.coordinator.outputs.remote import Remote
 from hangwatch.coordinator.outputs.stall_log import StallLog
 from hangwatch.deadline import Outbox
@@ -23,6 +24,8 @@ from hangwatch.model.evidence import Evidence
 from hangwatch.model.plan import Plan
 from hangwatch.model.run import Bundle, Host, Incident, Run, Summary, utc_now
 from hangwatch.model.verdict import Verdict
+from hangwatch.os_text import as_text
+from hangwatch.report.message import Context, Message, Outlook, message_of
 from hangwatch.report.text import verdict_text
 
 # For a job that stalls and recovers all week: the first few show how it began.
@@ -56,6 +59,8 @@ class IncidentLog:
     ) -> None:
         self._plan, self.describe_run, self._remote = plan, describe_run, remote
         self.share: Callable[[str], object] = lambda _: None  # gives other hosts the verdict file
+        self.foresee: Callable[[Bundle], Outlook] = lambda _: Outlook("nothing", ())
+        self._folder = folder
         self.disk = Disk(folder, plan.folder_name)
         # One at a time, so that "resolved" never overtakes the incident that it resolves.
         self._hooks, self._verdict_file = Outbox(_MOST_WAITING), Outbox(_MOST_WAITING)
@@ -100,7 +105,7 @@ class IncidentLog:
         await self.save(first, is_new=True)
         if verdict:
             terminal.write(f"\n{verdict_text(self._shown(first))}\n")
-            self._pass_on(first)
+            self._pass_on(first, lambda: self.foresee(bundle))
         return bundle
 
     def _take_inherited(self, verdict: Verdict) -> Incident | None:
@@ -124,7 +129,7 @@ class IncidentLog:
         await self.save(bundle)
         kind = incident.verdict.kind if incident.verdict else ""
         terminal.say(f"RESOLVED: the {kind} is over, after {format_duration(lasted)}")
-        self._pass_on(bundle)
+        self._pass_on(bundle, lambda: GOES_ON)
 
     async def save(self, bundle: OpenBundle, is_new: bool = False) -> None:
         incident = bundle.incident
@@ -144,16 +149,26 @@ class IncidentLog:
             self.share(shortened(text))
         await self.save_summary()
 
-    def flush(self) -> None:
+    def flush(self, kept: float = 0.0) -> None:
+        """`kept` is the part of the wait for messages that is left to `hangwatch run`."""
         self._verdict_file.flush(WRITE_S)
-        self._remote.flush(self.disk.summary_in)
+        self._remote.flush(self.disk.summary_in, kept)
         self._hooks.flush(LONGEST_HOOK_S + 1)
 
-    def _pass_on(self, bundle: Bundle) -> None:
+    def _pass_on(self, bundle: Bundle, foresee: Callable[[], Outlook]) -> None:
         shown = self._shown(bundle)
-        self._remote.notify(shown)
+
+        def compose() -> Message:
+            path = as_text(self.full_path(bundle.incident.bundle or ""))
+            return message_of(shown, Context.of(self._plan, foresee(), path))
+
+        self._remote.notify(compose)
         if command := self._plan.policy.on_incident:
             self._hooks.put(lambda: run_hook(command, self._plan.working_folder, shown))
+
+    def full_path(self, name: str) -> str:
+        """Returns where a bundle is, from any folder. With no name, that is the run's folder."""
+        return self.disk.moved.get(name, str(self._folder.path / name))
 
     def _shown(self, bundle: Bundle) -> Bundle:
         """Returns a copy that names its file as the user would type it."""

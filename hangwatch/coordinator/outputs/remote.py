@@ -1,12 +1,11 @@
 """Passes a run's news to its destinations. Their libraries are loaded only if there are any."""
 
 import time
+from collections.abc import Callable
 
-from hangwatch.coordinator.outputs.destinations import Destinations
-from hangwatch.model.run import Bundle, Summary
-from hangwatch.report.message import message_of
-
-LAST_WORDS_S = 10.0  # for all of them together, once the job has ended
+from hangwatch.coordinator.outputs.destinations import LAST_WORDS_S, Destinations
+from hangwatch.model.run import Summary
+from hangwatch.report.message import Message
 
 
 class Remote:
@@ -21,9 +20,9 @@ class Remote:
 
             self._history = HistoryWriter(destinations.history)
 
-    def notify(self, bundle: Bundle) -> None:
+    def notify(self, compose: Callable[[], Message]) -> None:
         if self._notifiers:
-            message = message_of(bundle)
+            message = compose()
             for notifier in self._notifiers:
                 notifier.post(message)
 
@@ -31,9 +30,12 @@ class Remote:
         if self._history:
             self._history.offer(summary)
 
-    def flush(self, folder: str) -> None:
-        """Waits for what is still on its way. `folder` has the run's summary, if any has."""
-        due = time.monotonic() + LAST_WORDS_S
+    def flush(self, folder: str, kept: float) -> None:
+        """Waits for what is still on its way. `folder` has the run's summary, if any has.
+
+        Messages get `kept` seconds less, which are for one that is yet to come.
+        """
+        due = time.monotonic() + LAST_WORDS_S - kept
         for notifier in self._notifiers:
             notifier.hurry()
         if self._history:

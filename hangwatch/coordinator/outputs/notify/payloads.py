@@ -21,7 +21,7 @@ _SHORT = 1850
 def _slack(message: Message) -> Document:
     """Mattermost and a user's own webhook get this too. Each ignores the fields that it lacks."""
     return message.fields | {
-        "text": _fenced(message.title, message.body()),
+        "text": _fenced(message, message.body(), "<{}>"),
         "parse": "none",  # or Slack makes a link of train.py
         "unfurl_links": False,
         "unfurl_media": False,
@@ -29,13 +29,13 @@ def _slack(message: Message) -> Document:
 
 
 def _discord(message: Message) -> Document:
-    text = _fenced(message.title, message.body(_SHORT))
+    text = _fenced(message, message.body(_SHORT), "<{}>")
     return {"content": text, "allowed_mentions": {"parse": []}}
 
 
 def _google_chat(message: Message) -> Document:
     """It refuses a message with any field that it does not know."""
-    return {"text": _fenced(message.title, message.body(_SHORT))}
+    return {"text": _fenced(message, message.body(_SHORT), "{}")}
 
 
 def _teams(message: Message) -> Document:
@@ -43,18 +43,23 @@ def _teams(message: Message) -> Document:
     lines = re.sub(r"\{(?=\{)", "{\u200b", message.body(_SHORT)).split("\n")
     runs = [{"type": "TextRun", "text": line, "fontType": "Monospace"} for line in lines]
     title = {"type": "TextBlock", "text": message.title, "weight": "Bolder", "wrap": True}
-    card = {
+    card: Document = {
         "type": "AdaptiveCard",
         "version": "1.2",
         "msteams": {"width": "Full"},
         "body": [title, *({"type": "RichTextBlock", "inlines": [run]} for run in runs)],
     }
+    if message.link:
+        card["actions"] = [{"type": "Action.OpenUrl", "title": "Open the run", "url": message.link}]
     attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
     return {"type": "message", "attachments": [attachment]}
 
 
-def _fenced(title: str, body: str) -> str:
-    return f"{title}\n```\n{body}\n```"
+def _fenced(message: Message, body: str, link_form: str) -> str:
+    text = f"{message.title}\n```\n{body}\n```"
+    if message.link:
+        text += f"\n{link_form.format(message.link)}"
+    return text
 
 
 _WORKFLOW = r"/(.+/)?workflows/[^/]+/triggers/manual/paths/invoke"

@@ -84,7 +84,7 @@ def _apprise(url: str, name: str) -> Sender:
         kind = kinds.WARNING if message.fields["kind"] == "slowdown" else kinds.FAILURE
         if not service.notify(
             title=message.title,
-            body=message.body(),
+            body=f"{message.body()}\n{message.link}".rstrip(),
             body_format=apprise.NotifyFormat.TEXT,
             notify_type=kinds.SUCCESS if message.fields["resolved"] else kind,
         ):

@@ -1,0 +1,3 @@
+from tests.coordinator.webhook import server
+
+__all__ = ["server"]
