@@ -21,6 +21,7 @@ from hangwatch.deadline import Deadline, Outbox
 from tests.coordinator.rig import Rig, blocked
 from tests.harness import PATIENCE_S
 from tests.history.runs import run
+from tests.report.samples import slowdown
 
 
 @pytest.fixture
@@ -92,6 +93,20 @@ def test_each_distinct_error_is_logged_once_and_all_are_counted(tmp_path, monkey
     metrics = {name: value for name, _, value in readings(coordinator, RoleLabels())}
     assert metrics["internal_errors_total"] == 12
     assert capfd.readouterr().err.count("an internal error") == 1
+
+
+def test_a_slowdown_is_no_longer_open_once_the_job_has_left_its_loop(tmp_path):
+    def open_incidents():
+        return {name: value for name, _, value in readings(coordinator, RoleLabels())}[
+            "incidents_open"
+        ]
+
+    coordinator, incident = Rig(tmp_path).coordinator, slowdown().incident
+    incident.resolved = False
+    coordinator.incident_log.incidents.append(incident)
+    assert [(labels["kind"], count) for labels, count in open_incidents()] == [("slowdown", 1)]
+    incident.aftermath = ("the job went on to another loop.",)
+    assert open_incidents() == []
 
 
 def test_heartbeats_are_taken_in_during_a_diagnosis(tmp_path, monkeypatch, gate):

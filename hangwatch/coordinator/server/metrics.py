@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from hangwatch.coordinator.coordinator import Coordinator
 from hangwatch.diagnosis.liveness.patience import needed_for
 from hangwatch.model.rank import RankState
+from hangwatch.model.run import Incident
 from hangwatch.report.programs import role_name
 from hangwatch.rpc.monitoring import Health, Reading
 from hangwatch.terminal import printable
@@ -27,12 +28,18 @@ class RoleLabels:
         return self._given.get(state.role, OTHER_ROLES)
 
 
+def _is_open(incident: Incident) -> bool:
+    """One that has ended badly is never resolved, and says nothing of what the command runs now."""
+    if incident.verdict and incident.verdict.kind == "hang" and incident.lasted is not None:
+        return False
+    return not (incident.resolved or incident.aftermath)
+
+
 def health(coordinator: Coordinator) -> Health:
     """Names no file or line, since anybody who reaches the port may ask."""
     for incident in list(coordinator.incident_log.incidents):
         verdict = incident.verdict
-        # A hang whose job has ended is never resolved, and says nothing of the next attempt.
-        if verdict and verdict.kind == "hang" and not incident.resolved and incident.lasted is None:
+        if verdict and verdict.kind == "hang" and _is_open(incident):
             return Health(False, f"hang: {verdict.cause}, incident {incident.number}")
     return Health(True, "ok: no hang is open")
 
@@ -47,7 +54,7 @@ def readings(coordinator: Coordinator, labels: RoleLabels) -> Iterator[Reading]:
     unresolved = Counter(
         (each.verdict.kind, each.verdict.cause)
         for each in incidents
-        if each.verdict and not each.resolved
+        if each.verdict and _is_open(each)
     )
     yield "ranks_expected", "Ranks in the running jobs.", sum(size for size, _ in jobs)
     yield "ranks_seen", "Of those, the ones that an agent has reported.", len(states)
@@ -63,7 +70,7 @@ def readings(coordinator: Coordinator, labels: RoleLabels) -> Iterator[Reading]:
     yield "stalls_total", "Stalls so far, told or not.", coordinator.incident_log.stall_log.count
     yield (
         "incidents_open",
-        "Incidents that have not resolved.",
+        "Incidents that have neither resolved nor ended.",
         [({"kind": kind, "cause": cause}, count) for (kind, cause), count in unresolved.items()],
     )
     yield from role_readings(living, labels)
