@@ -7,6 +7,8 @@ from typing import Any
 
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString as Quoted
 
+from hangwatch.kubernetes.keys import NAMESPACE_SECRET, Derived, Key, OperatorsFile
+from hangwatch.kubernetes.quantities import amount
 from hangwatch.kubernetes.tree import Node
 from hangwatch.rpc.address import DEFAULT_PORT
 
@@ -15,12 +17,18 @@ RESERVED_NAMES = frozenset(
     {"hangwatch", INSTALLER, "hangwatch-logs", "hangwatch-out", "hangwatch-secret"}
 )
 RUNTIME = "/hangwatch/runtime"
+LAUNCHER = f"{RUNTIME}/bin/launcher"
 OUT = "/hangwatch/out"
 _LOGS = "/hangwatch/logs"
 _SECRET = "/hangwatch/secret"
+KEY_FILE = f"{_SECRET}/key"
+MOUNT_PATHS = frozenset({RUNTIME, OUT, _LOGS, _SECRET, KEY_FILE})
 
 _RUNTIME_MOUNT = {"name": "hangwatch", "mountPath": RUNTIME}
+_SECRET_MOUNT = {"name": "hangwatch-secret", "mountPath": _SECRET}
 RANK_MOUNTS = (_RUNTIME_MOUNT, {"name": "hangwatch-logs", "mountPath": _LOGS})
+
+_SHARED_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 
 JOB, INDEX = "HANGWATCH_JOB", "HANGWATCH_INDEX"  # variables of a pod
 COMPLETION_INDEX = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
@@ -34,6 +42,7 @@ def label_variable(name: str, label: str) -> dict[str, Any]:
     return variable_from(name, f"metadata.labels['{label}']")
 
 
+POD_NAME = "$(HANGWATCH_POD)"
 PLACE_VARIABLES = (
     variable_from("HANGWATCH_POD", "metadata.name"),
     variable_from("HANGWATCH_NODE", "spec.nodeName"),
@@ -45,7 +54,7 @@ SecretKey = tuple[str, str]  # a Secret's name, and one of its keys
 
 @dataclass(frozen=True)
 class Settings:
-    """What the user asked `inject` for."""
+    """What `inject` or the webhook was asked for."""
 
     image: str
     port: int = DEFAULT_PORT
@@ -56,18 +65,10 @@ class Settings:
     ends_hangs: bool = False
     secret: SecretKey | None = None  # in place of the key that the job's kind gives
     secret_variables: Mapping[str, SecretKey] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class OperatorsFile:
-    """A file in a volume that the job's operator will add to the pod."""
-
-    volume: str
-    path: str
-
-
-# What is the same in all of a job's pods: such a file, or a volume with a file `key`.
-Key = OperatorsFile | dict[str, Any]
+    variables: Mapping[str, str] = field(default_factory=dict)  # unless the container has its own
+    owner: str = ""
+    seed: str = ""  # of a derived key; by default it is made from the user's own key
+    is_for_every_job: bool = False  # its owner has not asked, nor made the Secrets that are named
 
 
 @dataclass(frozen=True)
@@ -75,29 +76,27 @@ class Wiring:
     """How a job's pods find and trust each other. Its text may name `variables`, as $(NAME)."""
 
     job: str
-    host: str  # the coordinator's
-    key: Key
+    host: str  # the coordinator's; empty if `run` finds its own way
+    key: Key | None  # None for a pod that is a whole job
     variables: Sequence[dict[str, Any]]
     leader: str = ""  # the INDEX of the pod that leads; empty if only one pod has a `run`
     may_wrap_entry: bool = True
     is_template: bool = False  # the command and the resources are yet to be set
     is_in_any_namespace: bool = False
+    has_agents: bool = True  # in each pod; otherwise the first rank there starts one
 
 
-def key_from(field: str) -> dict[str, Any]:
-    return {"downwardAPI": {"items": [{"path": "key", "fieldRef": {"fieldPath": field}}]}}
+def alone(job: str, *variables: dict[str, Any]) -> Wiring:
+    """Returns the wiring of a pod that is watched by itself, and so needs no port and no key."""
+    return Wiring(job, "", None, variables)
 
 
-def job_uid_key() -> dict[str, Any]:
-    return key_from("metadata.labels['batch.kubernetes.io/controller-uid']")
-
-
-def _key(wiring: Wiring, settings: Settings) -> Key:
-    if not settings.secret:
+def _key(wiring: Wiring, settings: Settings) -> Key | None:
+    if not settings.secret or wiring.key is None:
         return wiring.key
     name, entry = map(Quoted, settings.secret)
     secret = {"secretName": name, "items": [{"key": entry, "path": "key"}]}
-    return {"secret": secret | _optional(wiring.is_in_any_namespace)}
+    return {"secret": secret | _optional(wiring, settings)}
 
 
 def volumes(wiring: Wiring, settings: Settings) -> list[dict[str, Any]]:
@@ -105,33 +104,48 @@ def volumes(wiring: Wiring, settings: Settings) -> list[dict[str, Any]]:
         {"name": "hangwatch", "emptyDir": {}},
         {"name": "hangwatch-logs", "emptyDir": {"medium": "Memory"}},
     ]
-    if not isinstance(key := _key(wiring, settings), OperatorsFile):
+    key = _key(wiring, settings)
+    if isinstance(key, Derived):
+        found.append({"name": "hangwatch-secret", "emptyDir": {"medium": "Memory"}})
+    elif isinstance(key, dict):
         found.append({"name": "hangwatch-secret", **key})
     return found
 
 
 def all_mounts(wiring: Wiring, settings: Settings) -> list[dict[str, Any]]:
-    mount = {"name": "hangwatch-secret", "mountPath": _SECRET}
-    if isinstance(key := _key(wiring, settings), OperatorsFile):
-        mount = {"name": key.volume, "mountPath": f"{_SECRET}/key", "subPath": key.path}
+    key, mount = _key(wiring, settings), _SECRET_MOUNT
+    if key is None:
+        return list(RANK_MOUNTS)
+    if isinstance(key, OperatorsFile):
+        mount = {"name": key.volume, "mountPath": KEY_FILE, "subPath": key.path}
     return [*RANK_MOUNTS, {**mount, "readOnly": True}]
 
 
-def _optional(is_optional: bool) -> dict[str, bool]:
+def _optional(wiring: Wiring, settings: Settings) -> dict[str, bool]:
     """Lets a pod start in a namespace that lacks a Secret."""
-    return {"optional": True} if is_optional else {}
+    return {"optional": True} if wiring.is_in_any_namespace or settings.is_for_every_job else {}
 
 
-def secret_variables(settings: Settings, are_optional: bool) -> list[dict[str, Any]]:
+def secret_variables(wiring: Wiring, settings: Settings) -> list[dict[str, Any]]:
     references = {
-        variable: {"name": Quoted(name), "key": Quoted(key), **_optional(are_optional)}
+        variable: {"name": Quoted(name), "key": Quoted(key), **_optional(wiring, settings)}
         for variable, (name, key) in settings.secret_variables.items()
     }
     return [{"name": name, "valueFrom": {"secretKeyRef": to}} for name, to in references.items()]
 
 
+def text_variable(name: str, text: str) -> dict[str, Any]:
+    return {"name": name, "value": _as_text(text)}
+
+
+def _as_text(text: str) -> Any:
+    return Quoted(text.replace("$", "$$"))  # Kubernetes expands $(NAME), and turns $$ into $
+
+
 def meeting_variables(wiring: Wiring, settings: Settings, may_lead: bool) -> list[dict[str, Any]]:
     """Returns the variables by which one `run` a pod finds the others. bin/launcher reads them."""
+    if not wiring.host:
+        return list(wiring.variables)
     if not wiring.leader:
         return []
     values = {"HANGWATCH_COORDINATOR": f"{wiring.host}:{settings.port}"}
@@ -141,12 +155,13 @@ def meeting_variables(wiring: Wiring, settings: Settings, may_lead: bool) -> lis
     return [*wiring.variables, *plain]
 
 
+def wrapper_variable(prefix: Sequence[str]) -> dict[str, Any]:
+    return {"name": "HANGWATCH_WRAPPER", "value": Quoted(f'exec {shlex.join(prefix)} "$@"')}
+
+
 def entry_variables(prefix: Sequence[str]) -> list[dict[str, Any]]:
     """Returns the variables that have wrap_entry.c put `prefix` before the container's command."""
-    return [
-        {"name": "LD_AUDIT", "value": f"{RUNTIME}/lib/wrap_entry.so"},
-        {"name": "HANGWATCH_WRAPPER", "value": Quoted(f'exec {shlex.join(prefix)} "$@"')},
-    ]
+    return [{"name": "LD_AUDIT", "value": f"{RUNTIME}/lib/wrap_entry.so"}, wrapper_variable(prefix)]
 
 
 def installer(wiring: Wiring, main: Node, settings: Settings) -> dict[str, Any]:
@@ -157,18 +172,31 @@ def installer(wiring: Wiring, main: Node, settings: Settings) -> dict[str, Any]:
     """
     context = security_context(main)
     shared = ("runAsUser", "runAsNonRoot", "seccompProfile")
-    return {
+    container = {
         "name": INSTALLER,
         "image": Quoted(settings.image),
+        # For the tag `latest`, the default would have every pod wait for the registry.
+        "imagePullPolicy": "IfNotPresent",
         "command": ["cp", "-R", "/opt/hangwatch/.", RUNTIME],
         "volumeMounts": [_RUNTIME_MOUNT],
-        "resources": _resources(main, wiring),
+        "resources": _installers_resources(main, wiring),
         "securityContext": {
             **{name: context[name] for name in shared if name in context},
             "allowPrivilegeEscalation": False,
             "capabilities": {"drop": ["ALL"]},
         },
     }
+    if isinstance(key := _key(wiring, settings), Derived):
+        script = f'echo "$SEED$KEY" | sha256sum >{KEY_FILE}; cp -R /opt/hangwatch/. {RUNTIME}'
+        secret = {"name": NAMESPACE_SECRET, "key": "key", "optional": True}
+        container["command"] = ["sh", "-c", Quoted(script)]
+        container["volumeMounts"] = [_RUNTIME_MOUNT, _SECRET_MOUNT]
+        container["env"] = [
+            *key.variables,
+            {"name": "SEED", "value": Quoted(key.seed)},
+            {"name": "KEY", "valueFrom": {"secretKeyRef": secret}},
+        ]
+    return container
 
 
 def sidecar(wiring: Wiring, main: Node, launcher: Node, settings: Settings) -> dict[str, Any]:
@@ -194,7 +222,7 @@ def sidecar(wiring: Wiring, main: Node, launcher: Node, settings: Settings) -> d
         "command": [
             f"{RUNTIME}/bin/sidecar",
             f"--coordinator={wiring.host}:{settings.port}",
-            *_shared_options(wiring.job),
+            *_shared_options(wiring),
             "--verdict-file=/dev/termination-log",
         ],
         "env": [
@@ -214,14 +242,13 @@ def launcher_prefix(wiring: Wiring, main: Node, settings: Settings, may_lead: bo
     message = main.get("terminationMessagePath", str) or "/dev/termination-log"
     metrics_port = settings.metrics_port if may_lead else None
     return [
-        f"{RUNTIME}/bin/launcher",
-        Quoted(f"--listen=:{settings.port}"),
-        *_shared_options(wiring.job),
+        LAUNCHER,
+        *([Quoted(f"--listen=:{settings.port}")] if wiring.key else []),
+        *_shared_options(wiring),
         f"--out={OUT}",
         f"--verdict-file={message}",
         *([Quoted(f"--metrics=:{metrics_port}")] if metrics_port else []),
-        # Kubernetes expands $(NAME), and turns $$ into $.
-        *(Quoted(option.replace("$", "$$")) for option in settings.run_options),
+        *map(_as_text, settings.run_options),
         Quoted("--"),
     ]
 
@@ -238,12 +265,38 @@ def with_ptrace(context: Mapping[str, Any]) -> dict[str, Any]:
     return {**context, "capabilities": {**capabilities, "add": [*others, "SYS_PTRACE"]}}
 
 
-def _shared_options(job: str) -> list[str]:
-    return [f"--job-id={job}", f"--secret-file={_SECRET}/key", f"--logs={_LOGS}"]
+def _shared_options(wiring: Wiring) -> list[str]:
+    options = [f"--job-id={wiring.job}"]
+    if wiring.key:
+        options.append(f"--secret-file={KEY_FILE}")
+    if wiring.has_agents:
+        options.append(f"--logs={_LOGS}")
+    return options
+
+
+def _installers_resources(main: Node, wiring: Wiring) -> dict[str, Any]:
+    """Returns the training container's own, since the two never run at once.
+
+    The pod then takes as much of a quota as before, keeps its class, and suits the same LimitRange.
+    """
+    if wiring.is_template:
+        return _resources(main, wiring)
+    own = main.inner("resources")
+    limits, requests = own.inner("limits"), own.inner("requests")
+    asked = {"requests": {**limits.value, **requests.value}, "limits": limits.value}
+    found = {
+        part: {name: values[name] for name in _SHARED_RESOURCES if name in values}
+        for part, values in asked.items()
+    }
+    cores = amount(limits, "cpu")
+    if cores and cores % 1 == 0 and amount(requests, "cpu") in (0, cores):
+        # Whole cores would be pinned with no regard to the GPUs, and the job would inherit them.
+        found["requests"]["cpu"] = found["limits"]["cpu"] = f"{int(cores) * 1000 - 1}m"
+    return {part: values for part, values in found.items() if values}
 
 
 def _resources(main: Node, wiring: Wiring) -> dict[str, Any]:
-    """Returns the requests and limits of a container that hangwatch adds.
+    """Returns requests and limits that are just enough for hangwatch.
 
     Limits are always set, since a namespace with a quota refuses a container without them.
     """

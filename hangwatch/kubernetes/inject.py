@@ -6,21 +6,34 @@ from dataclasses import dataclass
 from hangwatch.errors import UserError
 from hangwatch.kubernetes import manifest
 from hangwatch.kubernetes.containers import Settings
-from hangwatch.kubernetes.kinds import job, jobset, mpijob, pytorchjob, trainer
+from hangwatch.kubernetes.kinds import (
+    job,
+    jobset,
+    leaderworkerset,
+    mpijob,
+    pod,
+    pytorchjob,
+    rayjob,
+    trainer,
+    volcano,
+)
 from hangwatch.kubernetes.tree import Node
-from hangwatch.kubernetes.workload import Workload
+from hangwatch.kubernetes.workload import OPT_OUT_ANNOTATION, Workload
 
-_KINDS: dict[str, tuple[str, Callable[[Workload], None]]] = {
-    "MPIJob": ("kubeflow.org/v2beta1", mpijob.add_hangwatch),
-    "PyTorchJob": ("kubeflow.org/v1", pytorchjob.add_hangwatch),
-    "JobSet": ("jobset.x-k8s.io/v1alpha2", jobset.add_hangwatch),
-    "Job": ("batch/v1", job.add_hangwatch),
-    "TrainingRuntime": ("trainer.kubeflow.org/v1alpha1", trainer.add_hangwatch),
-    "ClusterTrainingRuntime": ("trainer.kubeflow.org/v1alpha1", trainer.add_hangwatch),
+# By kind, and then by apiVersion.
+KINDS: dict[str, dict[str, Callable[[Workload], None]]] = {
+    "MPIJob": {"kubeflow.org/v2beta1": mpijob.add_hangwatch},
+    "PyTorchJob": {"kubeflow.org/v1": pytorchjob.add_hangwatch},
+    "JobSet": {"jobset.x-k8s.io/v1alpha2": jobset.add_hangwatch},
+    "Job": {"batch/v1": job.add_hangwatch, "batch.volcano.sh/v1alpha1": volcano.add_hangwatch},
+    "Pod": {"v1": pod.add_hangwatch},
+    "RayJob": {"ray.io/v1": rayjob.add_hangwatch},
+    "LeaderWorkerSet": {"leaderworkerset.x-k8s.io/v1": leaderworkerset.add_hangwatch},
+    "TrainingRuntime": {"trainer.kubeflow.org/v1alpha1": trainer.add_hangwatch},
+    "ClusterTrainingRuntime": {"trainer.kubeflow.org/v1alpha1": trainer.add_hangwatch},
 }
-_KNOWN = ", ".join(_KINDS).replace(" Job,", " indexed Job,")
 _HINTS = {
-    "Job": "is no batch/v1 Job with 'completionMode: Indexed'",
+    "Job": "is neither Kubernetes' Job nor Volcano's",
     "TrainJob": "has no pods of its own, so inject the runtime that it names",
 }
 _MOST_OTHERS = 5  # that an error lists
@@ -41,17 +54,15 @@ def inject(text: str, settings: Settings) -> Injection:
         changed = False
         for node in _objects(document):
             kind = node.get("kind", str)
-            if kind not in _KINDS or (kind == "Job" and not job.is_indexed(node)):
+            if kind not in KINDS or (
+                kind == "Job" and node.get("apiVersion", str) not in KINDS[kind]
+            ):
                 others.append(f"line {node.line} has {f'the kind {kind!r}' if kind else 'no kind'}")
                 if hint := _HINTS.get(kind):
                     others[-1] += f", which {hint}"
                     notes.append(f"{others[-1]}; it is unchanged")
                 continue
-            version, add_hangwatch = _KINDS[kind]
-            if node.get("apiVersion", str) != version:
-                raise node.error(f"only {kind}s of {version} are supported", "apiVersion")
-            workloads.append(workload := Workload(node, settings))
-            add_hangwatch(workload)
+            workloads.append(workload := add_hangwatch(node, settings))
             notes.extend(workload.notes)
             changed |= workload.is_changed
         return changed
@@ -59,8 +70,22 @@ def inject(text: str, settings: Settings) -> Injection:
     rewritten = manifest.rewrite(text, edit)
     if not workloads:
         found = "; ".join(others[:_MOST_OTHERS]) or "it is empty"
-        raise UserError(f"found none of the kinds that hangwatch knows ({_KNOWN}): {found}")
+        known = ", ".join(KINDS)
+        raise UserError(f"found none of the kinds that hangwatch knows ({known}): {found}")
     return Injection(rewritten, notes)
+
+
+def add_hangwatch(node: Node, settings: Settings) -> Workload:
+    """Edits one object, whose kind is among KINDS."""
+    kind, version = node.get("kind", str), node.get("apiVersion", str)
+    if version not in KINDS[kind]:
+        raise node.error(f"only {kind}s of {' or '.join(KINDS[kind])} are supported", "apiVersion")
+    workload = Workload(node, settings)
+    if workload.metadata.inner("annotations").is_off(OPT_OUT_ANNOTATION):
+        workload.note("its annotation leaves it unwatched")
+    else:
+        KINDS[kind][version](workload)
+    return workload
 
 
 def _objects(node: Node) -> Iterator[Node]:

@@ -31,9 +31,7 @@ _SITE = "import os, site; site.addsitedir(os.path.dirname(__file__) + '/site-pac
 def build(folder: Path) -> None:
     library = folder / "lib" / f"python{sysconfig.get_python_version()}"
     packages = library / "site-packages"
-    shutil.copytree(Path(__file__).with_name("bin"), folder / "bin")
-    for script in (folder / "bin").iterdir():
-        script.chmod(0o755)
+    build_programs(folder)
     shutil.copytree(sysconfig.get_path("stdlib"), library, ignore=_UNUSED)
     shutil.copytree(Path(hangwatch.__file__).parent, packages / "hangwatch", ignore=_UNUSED)
     (library / "sitecustomize.py").write_text(_SITE)
@@ -45,14 +43,25 @@ def build(folder: Path) -> None:
     (folder / "probe").symlink_to(packages.relative_to(folder) / "hangwatch/probe/site")
     # py-spy's wheel is a static program, so it needs no loader.
     shutil.copy(Path(sysconfig.get_path("scripts"), "py-spy"), folder / "bin")
-    source, built = Path(__file__).with_name("wrap_entry.c"), folder / "lib/wrap_entry.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-O2", "-o", built, source], check=True)
-    shutil.copy(EXACT_EXEC, folder / "lib")
     shutil.copy(sys.executable, folder / "lib/python")
     _copy_shared_libraries([Path(sys.executable), *library.rglob("*.so")], folder / "lib")
     # A copy changes the times of files, and its users cannot write new byte code.
     mode = py_compile.PycInvalidationMode.UNCHECKED_HASH
     compileall.compile_dir(library, quiet=2, invalidation_mode=mode)
+
+
+def build_programs(folder: Path) -> None:
+    """Makes what stands between a container's start and its command."""
+    sources, launcher = Path(__file__).parent, folder / "bin/launcher"
+    shutil.copytree(sources / "bin", folder / "bin")
+    for script in (folder / "bin").iterdir():
+        script.chmod(0o755)
+    launcher.rename(launcher.with_suffix(".sh"))
+    subprocess.run(["cc", "-static", "-s", "-o", launcher, sources / "launcher.c"], check=True)
+    (folder / "lib").mkdir()
+    source, built = sources / "wrap_entry.c", folder / "lib/wrap_entry.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-O2", "-o", built, source], check=True)
+    shutil.copy(EXACT_EXEC, folder / "lib")
 
 
 def _distributions(name: str, found: set[str]) -> set[str]:

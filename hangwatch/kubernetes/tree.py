@@ -34,7 +34,14 @@ class Node:
             raise node.error("expected a Kubernetes object, with apiVersion and kind")
         return node
 
+    @classmethod
+    def copy_of(cls, value: object) -> Node:
+        """Takes an object that came from no file, and so has no lines."""
+        return cls.root(_unshared(value), 0)
+
     def error(self, problem: str, key: str | int | None = None) -> UserError:
+        if not self.line:
+            return UserError(problem)
         return UserError(f"line {self._line_of(key)}: {problem}")
 
     def get(self, key: str | int, kind: type, *, required: bool = False) -> Any:
@@ -50,6 +57,10 @@ class Node:
         """Returns the mapping at `key` for reading only, or an empty one if it is absent."""
         found = self.get(key, dict) or CommentedMap()
         return Node(found, self._path_of(key), self._line_of(key), self.document)
+
+    def names(self, key: str, field: str = "name") -> set[str]:
+        """Returns one field of each mapping in the list at `key`."""
+        return {str(entry.get(field)) for entry in self.get(key, list) if isinstance(entry, dict)}
 
     def is_on(self, key: str) -> bool:
         # Kubernetes reads YAML 1.1, which has more words for true than ruamel's 1.2.

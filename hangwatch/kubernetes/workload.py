@@ -1,27 +1,26 @@
 """One object that `inject` edits, and the edits that all kinds make to their pods."""
 
-import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 from typing import Any
 
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString as Quoted
 
-from hangwatch.errors import UserError
-from hangwatch.kubernetes import containers
+from hangwatch.kubernetes import containers, keys
 from hangwatch.kubernetes.containers import OUT, RUNTIME, Settings, Wiring
 from hangwatch.kubernetes.tree import Node
-from hangwatch.rpc.secret import agreed_secret
 
-_KEY_ANNOTATION = "hangwatch/key"
-_OPT_OUT_ANNOTATION = "hangwatch/inject"
+OPT_OUT_ANNOTATION = "hangwatch/inject"
 _DEFAULT_CONTAINER_ANNOTATION = "kubectl.kubernetes.io/default-container"
 # With no `command`, `args` can be wrapped only if the image's entry point runs them as a command.
 _PROGRAMS = {"mpirun", "mpiexec", "mpiexec.hydra", "horovodrun", "deepspeed", "sh", "bash"}
 # Open MPI 4 and 5 start each rank through this program. sshd drops the container's environment, and
 # `-x` cannot be added to a command that is hidden in a script. MPICH forwards every variable.
-_RANK_WRAPPER_VARIABLES = ("OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_agent")
+RANK_WRAPPER_VARIABLES = ("OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_agent")
+_MPI_LAUNCHER = r"\b(?:mpirun|mpiexec|horovodrun|deepspeed)\b"
+OWN_RUN = r"\bhangwatch\s+run\b"
+_OWNER = "HANGWATCH_OWNER"
 
 
 class Pod:
@@ -40,11 +39,11 @@ class Pod:
 
     @property
     def has_hangwatch(self) -> bool:
-        return containers.INSTALLER in _names(self.spec, "initContainers")
+        return containers.INSTALLER in self.spec.names("initContainers") or self.mentions(OWN_RUN)
 
     @property
     def opts_out(self) -> bool:
-        return self._annotations.is_off(_OPT_OUT_ANNOTATION)
+        return self._annotations.is_off(OPT_OUT_ANNOTATION)
 
     @property
     def shares_processes(self) -> bool:
@@ -52,7 +51,16 @@ class Pod:
 
     def mentions(self, pattern: str) -> bool:
         words = [*self.main.get("command", list), *self.main.get("args", list)]
-        return any(re.search(pattern, str(word)) for word in words)
+        return bool(re.search(pattern, " ".join(map(str, words))))
+
+
+def launchers_and_servers(pods: Collection[Pod]) -> tuple[list[Pod], list[Pod]]:
+    """Returns the pods that start ranks through ssh, and those that only run sshd for them."""
+    launchers = [pod for pod in pods if pod.mentions(_MPI_LAUNCHER)]
+    servers = [pod for pod in pods if pod.mentions(r"\bsshd\b") and pod not in launchers]
+    if len(servers) in (0, len(pods)):
+        return [], []
+    return launchers, servers
 
 
 class Workload:
@@ -63,7 +71,11 @@ class Workload:
         prefix = self.metadata.get("generateName", str)
         self.name = self.metadata.get("name", str, required=not prefix) or prefix
         self.notes: list[str] = []
-        self.is_changed = False
+        self.changed_pods: list[Pod] = []
+
+    @property
+    def is_changed(self) -> bool:
+        return bool(self.changed_pods)
 
     def note(self, text: str) -> None:
         if (note := f"{self.kind} {self.name}: {text}") not in self.notes:
@@ -75,22 +87,15 @@ class Workload:
             self.note("already has hangwatch, and is unchanged")
         return found
 
-    def annotated_key(self, pods: Iterable[Pod]) -> dict[str, Any]:
-        """Writes a key into pods that have nothing random in common, and returns its volume.
+    def is_left_alone(self, pods: Collection[Pod]) -> bool:
+        """Decides for pods that are watched together or not at all."""
+        if any(pod.opts_out for pod in pods):
+            self.note("its annotation leaves it unwatched")
+            return True
+        return self.has_hangwatch(pods)
 
-        It is made from the user's own key, so that the same manifest always gives the same output.
-        """
-        if not self.settings.secret:
-            job = f"{self.kind}/{self.name}".encode(errors="replace")  # the same in any locale
-            try:
-                key = agreed_secret(None, os.fsdecode(job))
-            except UserError as error:
-                raise UserError(f"{error}; name a Secret with --secret instead") from None
-            for pod in pods:
-                annotations = pod.template.child_or_new("metadata").child_or_new("annotations")
-                annotations.put(_KEY_ANNOTATION, Quoted(key))
-            self.note("the pods' key is in an annotation; --secret keeps it out of the manifest")
-        return containers.key_from(f"metadata.annotations['{_KEY_ANNOTATION}']")
+    def derived_key(self) -> keys.Derived:
+        return keys.Derived(self.settings.seed or keys.seed_of(f"{self.kind}/{self.name}"))
 
     def add_sidecar(self, pod: Pod, launcher: Pod, wiring: Wiring) -> None:
         """Watches the ranks that a launcher in another pod starts in this one."""
@@ -109,29 +114,66 @@ class Workload:
 
     def add_run(self, pod: Pod, wiring: Wiring, *, may_lead: bool, has_ranks: bool = True) -> None:
         """Puts the pod's command under `hangwatch run`."""
+        prefix = containers.launcher_prefix(wiring, pod.main, self.settings, may_lead)
+        self._ready_for_run(pod, wiring, self._wrap(pod, prefix, wiring), may_lead, has_ranks)
+
+    def add_driver(self, pod: Pod, wiring: Wiring, *, may_lead: bool) -> None:
+        """Leaves the pod's command as it is, and lets bin/driver start `hangwatch run` later."""
+        prefix = containers.launcher_prefix(wiring, pod.main, self.settings, may_lead)
+        self._ready_for_run(pod, wiring, [containers.wrapper_variable(prefix)], may_lead, True)
+
+    def _ready_for_run(
+        self,
+        pod: Pod,
+        wiring: Wiring,
+        wrapping: list[dict[str, Any]],
+        may_lead: bool,
+        has_ranks: bool,
+    ) -> None:
         main = pod.main
         self._add_runtime(pod, wiring)
-        variables = containers.meeting_variables(wiring, self.settings, may_lead)
+        variables = [*containers.PLACE_VARIABLES]
+        variables += containers.meeting_variables(wiring, self.settings, may_lead)
         if may_lead:
-            variables += containers.secret_variables(self.settings, wiring.is_in_any_namespace)
-        prefix = containers.launcher_prefix(wiring, main, self.settings, may_lead)
-        variables += self._wrap(pod, prefix, wiring)
-        if taken := _names(main, "env") & {variable["name"] for variable in variables}:
+            variables += containers.secret_variables(wiring, self.settings)
+        variables += wrapping
+        if taken := main.names("env") & {variable["name"] for variable in variables}:
             raise main.error(f"hangwatch needs the variable {min(taken)}; remove yours", "env")
         main.append("volumeMounts", *containers.all_mounts(wiring, self.settings))
-        main.append("env", *containers.PLACE_VARIABLES, *variables)
-        if (port := self.settings.metrics_port) and may_lead:
-            main.append("ports", {"name": "hangwatch", "containerPort": port})
+        main.append("env", *variables)
+        self._add_sites_variables(main, wiring)
+        if may_lead:
+            self._add_metrics_port(pod)
         if self.settings.ptrace and has_ranks:
             context = containers.security_context(main)
             main.put("securityContext", containers.with_ptrace(context))
-            whom = "the containers that hold" if wiring.leader else "the launcher, which holds"
+            whom = "the containers that hold"
+            if wiring.host and not wiring.leader:
+                whom = "the launcher, which holds"
             self.note(f"privileges added to {whom} ranks: SYS_PTRACE")
         self._add_out(pod, may_lead)
 
+    def _add_sites_variables(self, main: Node, wiring: Wiring) -> None:
+        values = dict(self.settings.variables)
+        if self.settings.owner and not wiring.is_template:  # whose jobs are other users'
+            values[_OWNER] = self.settings.owner
+            main.put("env", [each for each in main.get("env", list) if each.get("name") != _OWNER])
+        for name, text in values.items():
+            if name not in main.names("env"):
+                main.append("env", containers.text_variable(name, text))
+
+    def _add_metrics_port(self, pod: Pod) -> None:
+        if not (port := self.settings.metrics_port):
+            return
+        if str(port) in pod.main.names("ports", "containerPort"):
+            raise pod.main.error(f"the job has the port {port}; choose another --metrics-port")
+        # In the node's network it would be a hostPort, and keep a second job off the node.
+        if not pod.spec.is_on("hostNetwork"):
+            pod.main.append("ports", {"name": "hangwatch", "containerPort": port})
+
     def reach_ranks_past_sshd(self, launcher: Pod) -> None:
-        for variable in _RANK_WRAPPER_VARIABLES:
-            if variable in _names(launcher.main, "env"):
+        for variable in RANK_WRAPPER_VARIABLES:
+            if variable in launcher.main.names("env"):
                 self.note(f"warning: {variable} is set; make that program run {RUNTIME}/bin/rank")
             else:
                 launcher.main.append("env", {"name": variable, "value": f"{RUNTIME}/bin/rank"})
@@ -163,19 +205,19 @@ class Workload:
         source: dict[str, Any] = {"emptyDir": {}}
         if may_lead and self.settings.out_pvc:
             source = {"persistentVolumeClaim": {"claimName": Quoted(self.settings.out_pvc)}}
-        elif may_lead:
+        elif may_lead and not self.settings.is_for_every_job:
             self.note("warning: bundles vanish with their pod; keep them with --out-pvc CLAIM")
         pod.spec.append("volumes", {"name": "hangwatch-out", **source})
         pod.main.append("volumeMounts", {"name": "hangwatch-out", "mountPath": OUT})
 
     def _add_runtime(self, pod: Pod, wiring: Wiring) -> None:
         for key in ("containers", "initContainers", "volumes"):
-            if taken := containers.RESERVED_NAMES.intersection(_names(pod.spec, key)):
+            if taken := containers.RESERVED_NAMES.intersection(pod.spec.names(key)):
                 raise pod.spec.error(f"hangwatch needs the name '{min(taken)}'; rename yours", key)
+        if taken := containers.MOUNT_PATHS.intersection(
+            pod.main.names("volumeMounts", "mountPath")
+        ):
+            raise pod.main.error(f"hangwatch needs {min(taken)}; mount yours elsewhere")
         pod.spec.append("volumes", *containers.volumes(wiring, self.settings))
         pod.spec.append("initContainers", containers.installer(wiring, pod.main, self.settings))
-        self.is_changed = True
-
-
-def _names(node: Node, key: str) -> set[str]:
-    return {str(entry.get("name")) for entry in node.get(key, list) if isinstance(entry, dict)}
+        self.changed_pods.append(pod)

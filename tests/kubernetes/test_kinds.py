@@ -5,50 +5,24 @@ import re
 import shlex
 
 import pytest
-from ruamel.yaml import YAML
 
 from hangwatch.errors import UserError
 from hangwatch.kubernetes.containers import Settings
 from hangwatch.kubernetes.inject import inject
-from tests.harness import ROOT, hangwatch
+from tests.harness import hangwatch
 
-EXAMPLES = "pytorchjob", "jobset", "indexed-job", "trainingruntime"
-LAUNCHER = "/hangwatch/runtime/bin/launcher"
-
-
-@pytest.fixture(autouse=True)
-def own_key(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-
-
-def text_of(name):
-    return (ROOT / f"deploy/{name}.yaml").read_text()
-
-
-def last_of(text):
-    return json.loads(json.dumps(list(YAML(typ="safe").load_all(text))[-1]))
-
-
-def example(name):
-    return last_of(text_of(name))
-
-
-def injected(job, **settings):
-    result = inject(json.dumps(job, indent=1), Settings("hangwatch:1", **settings))
-    return json.loads(result.text), "\n".join(result.notes)
-
-
-def pods(value):
-    """Returns every pod's spec, in the order of the manifest."""
-    if isinstance(value, dict) and "containers" in value:
-        return [value]
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
-    return [pod for each in inner for pod in pods(each)]
-
-
-def env(pod, container=0):
-    variables = pod["containers"][container].get("env", [])
-    return {each["name"]: each.get("value") or each["valueFrom"] for each in variables}
+from .examples import (
+    EXAMPLES,
+    LAUNCHER,
+    bare_pod,
+    env,
+    example,
+    injected,
+    last_of,
+    plain_job,
+    pods,
+    text_of,
+)
 
 
 def replicated(name, command="train", size=1, **fields):
@@ -123,19 +97,32 @@ def test_an_elastic_pytorchjobs_first_worker_leads_in_the_container_named_pytorc
     assert "ReadWriteMany" in notes and "124 fails the job" in notes
 
 
-def test_a_key_in_the_manifest_differs_by_job_and_user_and_a_secret_replaces_it(monkeypatch):
-    def keys(name="example", **settings):
-        job, _ = injected(example("pytorchjob") | {"metadata": {"name": name}}, **settings)
-        templates = [role["template"] for role in job["spec"]["pytorchReplicaSpecs"].values()]
-        annotations = [each.get("metadata", {}).get("annotations", {}) for each in templates]
-        return {each.get("hangwatch/key") for each in annotations}
+def seeds(job):
+    installers = (each for pod in pods(job) for each in pod.get("initContainers", []))
+    variables = (variable for each in installers for variable in each.get("env", []))
+    return {variable["value"] for variable in variables if variable["name"] == "SEED"}
 
-    first, other_job = keys(), keys("other")
-    assert keys() == first and keys(secret=("mine", "key")) == {None}
-    monkeypatch.setenv("XDG_CONFIG_HOME", "/dev/null")
-    with pytest.raises(UserError, match="--secret"):
-        keys()
+
+def test_a_keys_seed_differs_by_job_and_user_and_a_secret_replaces_it(monkeypatch):
+    def seeds_of(name="example", **settings):
+        job = example("pytorchjob") | {"metadata": {"name": name}}
+        return seeds(injected(job, **settings)[0])
+
+    first, other_job = seeds_of(), seeds_of("other")
+    assert seeds_of() == first and seeds_of(secret=("mine", "key")) == set()
     assert len(first) == 1 and first != other_job
+    monkeypatch.setenv("XDG_CONFIG_HOME", "/dev/null")
+    assert len(first | seeds_of() | seeds_of()) == 3
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_a_seed_is_in_no_label_or_annotation_and_only_the_installer_has_it(name):
+    job, _ = injected(example(name))
+    (seed,) = seeds(job)
+    for pod in pods(job):
+        assert "hangwatch-key" in str(pod.pop("initContainers"))
+    assert seed[:64] not in str(job) and "hangwatch-key" not in str(job)
+    assert "downwardAPI" not in str(job)
 
 
 @pytest.mark.parametrize("change", ["subdomain: example\n", "parallelism: 2\n"])
@@ -223,7 +210,8 @@ def test_a_runtime_is_wrapped_by_variables_since_a_trainjob_replaces_its_command
     assert trainer["containers"][0]["command"] == ["tune", "run"]
     words = shlex.split(env(trainer)["HANGWATCH_WRAPPER"].replace("$$", "$"))
     assert words[:2] + words[-3:] == ["exec", LAUNCHER, hook, "--", "$@"]
-    assert "PYTHONPATH" not in env(trainer) and "hangwatch/key" not in str(job)
+    assert "PYTHONPATH" not in env(trainer)
+    assert seeds(job).pop().endswith("$(JOB_UID)"), "many jobs share a runtime"
     assert env(trainer)["URL"]["secretKeyRef"]["optional"], "a namespace may lack it"
 
 
@@ -240,9 +228,120 @@ def test_an_images_entry_point_is_wrapped_by_variables_unless_it_cannot_be_proce
 
 
 @pytest.mark.parametrize(
+    ("job", "name"), [(plain_job(), "$(HANGWATCH_JOB)"), (bare_pod(), "$(HANGWATCH_POD)")]
+)
+def test_a_pod_that_is_a_whole_job_opens_no_port_and_needs_no_key(job, name):
+    (pod,) = pods(injected(job, secret=("mine", "key"))[0])
+    command = pod["containers"][0]["command"]
+    assert command[:2] + command[-3:] == [LAUNCHER, f"--job-id={name}", "--", "python", "train.py"]
+    assert name[2:-1] in env(pod)
+    assert not re.search("listen|secret|COORDINATOR", str(pod))
+
+
+def test_a_rayjobs_entry_point_is_wrapped_and_kuberay_still_writes_the_commands():
+    job, _ = injected(example("rayjob"), out_pvc="bundles")
+    assert job["spec"]["entrypoint"] == "/hangwatch/runtime/bin/driver python /code/train.py"
+    for pod in pods(job):
+        assert not pod["containers"][0].keys() & {"command", "args"} and "LD_AUDIT" not in env(pod)
+        assert "--logs" not in env(pod)["HANGWATCH_WRAPPER"], "so that Ray's workers start agents"
+    assert ["bundles" in str(pod) for pod in pods(job)] == [True, False]
+    placed = last_of(text_of("rayjob").replace("spec:\n", "spec:\n  entrypointNumGpus: 1\n", 1))
+    assert all("bundles" in str(pod) for pod in pods(injected(placed, out_pvc="bundles")[0]))
+
+
+@pytest.mark.parametrize(
+    ("fields", "note"),
+    [
+        ({"entrypoint": "cd /code && python train.py"}, "begin its entrypoint with python"),
+        ({"entrypoint": "A=$(id -u) python train.py"}, "begin its entrypoint with python"),
+        ({"entrypoint": None}, "begin its entrypoint with python"),
+        ({"entrypoint": "python -m hangwatch run -- python a.py"}, "already has hangwatch"),
+        ({"clusterSelector": {"ray.io/cluster": "shared"}}, "not its own"),
+    ],
+)
+def test_a_rayjob_that_cannot_be_wrapped_is_unchanged(fields, note):
+    job = example("rayjob")
+    job["spec"] |= fields
+    result, notes = injected(job)
+    assert result == job and note in notes
+
+
+def test_a_volcano_jobs_master_leads_if_a_plugin_gives_the_pods_names():
+    job = example("volcano-job")
+    together, _ = injected(job)
+    assert coordinators(together) == ["$(HANGWATCH_JOB)-master-0.$(HANGWATCH_JOB):29777"] * 2
+    assert [env(pod).get("HANGWATCH_LEADER") for pod in pods(together)] == ["0", None]
+    del job["spec"]["plugins"]
+    apart, notes = injected(job)
+    assert coordinators(apart) == [None, None] and "add the plugin svc" in notes
+
+
+def test_a_volcano_jobs_ssh_servers_get_a_sidecar_that_dials_the_task_with_mpirun():
+    job = example("volcano-job")
+    job["spec"]["tasks"][0]["name"] = "start"
+    launcher, worker = (pod["containers"][0] for pod in pods(job))
+    launcher["command"], worker["command"] = ["sh", "-c", "sshd; mpiexec a.out"], ["sshd", "-D"]
+    launcher, worker = pods(injected(job)[0])
+    dial = "--coordinator=$(HANGWATCH_JOB)-start-0.$(HANGWATCH_JOB):29777"
+    assert dial in worker["initContainers"][1]["command"]
+    assert {"HANGWATCH_LEADER", "OMPI_MCA_orte_fork_agent"} <= env(launcher).keys()
+
+
+def test_each_group_of_a_leaderworkerset_is_a_job_that_its_leader_leads():
+    groups = example("leaderworkerset")
+    (pod,) = pods(injected(groups)[0])
+    assert env(pod)["HANGWATCH_JOB"] == "$(HANGWATCH_SET)-$(HANGWATCH_GROUP)"
+    assert env(pod)["HANGWATCH_LEADER"] == "0" and "worker-index" in str(
+        env(pod)["HANGWATCH_INDEX"]
+    )
+    templates = groups["spec"]["leaderWorkerTemplate"]
+    templates["leaderTemplate"] = templates["workerTemplate"]
+    groups, _ = injected(groups)
+    assert coordinators(groups) == ["$(LWS_LEADER_ADDRESS):29777"] * 2
+    assert [env(pod).get("HANGWATCH_LEADER") for pod in pods(groups)] == [None, "0"]
+
+
+@pytest.mark.parametrize("name", [*EXAMPLES, "mpijob"])
+def test_an_annotation_on_any_kind_leaves_it_unchanged(name):
+    job = example(name)
+    job["metadata"]["annotations"] = {"hangwatch/inject": "false"}
+    assert injected(job)[0] == job
+
+
+@pytest.mark.parametrize(
+    ("own", "installers"),
+    [
+        ({}, {}),
+        ({"requests": {"cpu": 4, "memory": "1Gi"}},) * 2,
+        (
+            {"limits": {"cpu": 8, "memory": "9G", "nvidia.com/gpu": 8}},
+            {part: {"cpu": "7999m", "memory": "9G"} for part in ("requests", "limits")},
+        ),
+    ],
+)
+def test_the_installer_asks_for_what_the_job_does_but_for_gpus_and_pinned_cores(own, installers):
+    (pod,) = pods(injected(plain_job(resources=own))[0])
+    assert pod["initContainers"][0]["resources"] == installers
+
+
+def test_the_metrics_port_takes_no_port_of_the_node_or_the_job():
+    job = bare_pod()
+    job["spec"]["hostNetwork"] = True
+    (main,) = injected(job, metrics_port=9477)[0]["spec"]["containers"]
+    assert "--metrics=:9477" in main["command"] and "ports" not in main
+    with pytest.raises(UserError, match="another --metrics-port"):
+        injected(bare_pod(ports=[{"containerPort": 9477}]), metrics_port=9477)
+
+
+@pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("indexed-job", "Mode: Indexed", "Mode: NonIndexed", "'completionMode: Indexed'"),
+        ("indexed-job", "batch/v1", "example.com/v1", "neither Kubernetes' Job nor Volcano's"),
+        ("indexed-job", "mountPath: /code", "mountPath: /hangwatch/out", "mount yours elsewhere"),
+        ("indexed-job", "env:", "resources: {limits: {cpu: all}}\n        env:", "be a quantity"),
+        ("rayjob", "headGroupSpec:", "head:", "rayClusterSpec.headGroupSpec is missing"),
+        ("volcano-job", "tasks:", "jobs:", "spec.tasks is missing"),
+        ("leaderworkerset", "workerTemplate:", "template:", "workerTemplate is missing"),
         ("indexed-job", "parallelism: 2", "parallelism: '2'", "parallelism must be a whole number"),
         ("indexed-job", "backoffLimit: 4", "manualSelector: true", "manualSelector .* remove it"),
         ("indexed-job", "name: FAULTY_RANK", "name: HANGWATCH_JOB", "variable HANGWATCH_JOB;"),
@@ -252,12 +351,7 @@ def test_an_images_entry_point_is_wrapped_by_variables_unless_it_cannot_be_proce
         ("trainingruntime", "step: trainer", "step: x", "trainjob-ancestor-step: trainer"),
         ("trainingruntime", "torch: {}", "flux: {}", "Flux"),
         ("trainingruntime", "kind: TrainingRuntime", "kind: TrainJob", "inject the runtime"),
-        (
-            "jobset",
-            "kind: JobSet",
-            "kind: RayJob",
-            "MPIJob, PyTorchJob, JobSet, indexed Job, TrainingRuntime, ClusterTrainingR.*RayJob",
-        ),
+        ("jobset", "kind: JobSet", "kind: TFJob", "MPIJob, PyTorchJob, JobSet, Job, Pod, .*TFJob"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(name, old, new, message):
@@ -291,5 +385,5 @@ def test_the_key_is_the_same_in_an_ascii_locale(monkeypatch):
     usual = hangwatch("inject", "-", input=job)
     monkeypatch.setenv("LC_ALL", "C")
     monkeypatch.setenv("PYTHONUTF8", "0")
-    assert "hangwatch/key" in usual.stdout
+    assert seeds(json.loads(usual.stdout))
     assert hangwatch("inject", "-", input=job).stdout == usual.stdout

@@ -1,31 +1,41 @@
-"""An indexed Job, whose pods have names in DNS if it has a subdomain and a headless Service."""
+"""A Job. If it is indexed, a subdomain and a headless Service give its pods names in DNS."""
 
 from hangwatch.kubernetes.containers import (
     COMPLETION_INDEX,
     INDEX,
     JOB,
+    POD_NAME,
     Wiring,
-    job_uid_key,
+    alone,
     label_variable,
     variable_from,
 )
 from hangwatch.kubernetes.tree import Node
 from hangwatch.kubernetes.workload import Pod, Workload
 
-
-def is_indexed(job: Node) -> bool:
-    """Says no to other projects' Jobs too, such as Volcano's."""
-    return bool(job.inner("spec").get("completionMode", str) == "Indexed")
+_NAME = label_variable(JOB, "batch.kubernetes.io/job-name")
 
 
 def add_hangwatch(job: Workload) -> None:
     spec = job.node.child("spec")
     pod = Pod(spec.child("template"))
-    if job.has_hangwatch([pod]):
+    if job.is_left_alone([pod]):
         return
-    if pod.opts_out:
-        job.note("its annotation leaves it unwatched")
-        return
+    if spec.get("completionMode", str) == "Indexed":
+        job.add_run(pod, _indexed(job, spec, pod), may_lead=True)
+    else:
+        job.add_run(pod, _plain(spec), may_lead=True)
+    if spec.number("parallelism", 1) > 1:
+        job.note_shared_claim()
+
+
+def _plain(spec: Node) -> Wiring:
+    if spec.is_on("manualSelector"):  # its pods have no label with its name
+        return alone(POD_NAME)
+    return alone(f"$({JOB})", _NAME)
+
+
+def _indexed(job: Workload, spec: Node, pod: Pod) -> Wiring:
     if spec.is_on("manualSelector"):
         problem = "with manualSelector the pods lack the labels that hangwatch needs; remove it"
         raise spec.error(problem, "manualSelector")
@@ -37,16 +47,10 @@ def add_hangwatch(job: Workload) -> None:
             "warning: each pod is watched as a job of its own. If they train together, give them "
             "a subdomain with a headless Service, and a parallelism that equals completions"
         )
-    wiring = Wiring(
+    return Wiring(
         job=f"$({JOB})",
         host=f"$({JOB})-0.{subdomain}" if is_one_job else "127.0.0.1",
-        key=job_uid_key(),
-        variables=[
-            label_variable(JOB, "batch.kubernetes.io/job-name"),
-            variable_from(INDEX, COMPLETION_INDEX),
-        ],
+        key=job.derived_key(),
+        variables=[_NAME, variable_from(INDEX, COMPLETION_INDEX)],
         leader="0",
     )
-    job.add_run(pod, wiring, may_lead=True)
-    if at_once > 1:
-        job.note_shared_claim()

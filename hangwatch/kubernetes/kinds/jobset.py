@@ -7,15 +7,14 @@ from hangwatch.kubernetes.containers import (
     COMPLETION_INDEX,
     INDEX,
     JOB,
-    Key,
     Wiring,
     label_variable,
     variable_from,
 )
+from hangwatch.kubernetes.keys import Key
 from hangwatch.kubernetes.tree import Node
-from hangwatch.kubernetes.workload import Pod, Workload
+from hangwatch.kubernetes.workload import Pod, Workload, launchers_and_servers
 
-_MPI_LAUNCHER = r"\b(?:mpirun|mpiexec|horovodrun|deepspeed)\b"
 _VARIABLES = (
     label_variable(JOB, "jobset.sigs.k8s.io/jobset-name"),
     label_variable("HANGWATCH_JOB_INDEX", "jobset.sigs.k8s.io/job-index"),
@@ -78,7 +77,7 @@ def add_hangwatch(jobset: Workload) -> None:
     if not watched:
         jobset.note("its annotations leave it unwatched")
         return
-    key = jobset.annotated_key(job.pod for job in watched)
+    key = jobset.derived_key()
     for stage in _stages(jobs):
         if members := [job for job in stage if job in watched]:
             _add_to_stage(jobset, spec, members, key)
@@ -102,15 +101,13 @@ def _stages(jobs: Sequence[ReplicatedJob]) -> list[list[ReplicatedJob]]:
 
 
 def _add_to_stage(jobset: Workload, spec: Node, jobs: list[ReplicatedJob], key: Key) -> None:
-    launchers = [job for job in jobs if job.pod.mentions(_MPI_LAUNCHER)]
-    servers = [job for job in jobs if job.pod.mentions(r"\bsshd\b") and job not in launchers]
-    wrapped = [job for job in jobs if job not in servers] or jobs
-    servers = [job for job in servers if job not in wrapped]
-    named = spec.inner("coordinator")
-    leader, place = _leader((launchers if servers else []) or wrapped, named)
+    launchers, servers = launchers_and_servers([job.pod for job in jobs])
+    wrapped = [job for job in jobs if job.pod not in servers]
+    candidates = [job for job in jobs if job.pod in launchers] or wrapped
+    leader, place = _leader(candidates, spec.inner("coordinator"))
     wiring = wiring_to(leader, place, spec, key, jobset)
-    for job in servers:
-        jobset.add_sidecar(job.pod, leader.pod, wiring)
+    for pod in servers:
+        jobset.add_sidecar(pod, leader.pod, wiring)
     for job in wrapped:
         leads = job is leader or wiring.host == "127.0.0.1"
         jobset.add_run(job.pod, wiring, may_lead=leads)

@@ -15,7 +15,7 @@ def add_hangwatch(job: Workload) -> None:
     # Workers come first, so that an anchor in the launcher stays where it was written.
     worker = Pod(roles.child("Worker").child("template"), 0) if roles.get("Worker", dict) else None
     launcher = Pod(roles.child("Launcher").child("template"), 0)
-    if job.has_hangwatch([launcher]):
+    if job.is_left_alone([launcher, worker or launcher]):
         return
     wiring = Wiring(
         job=job.name,

@@ -12,13 +12,13 @@ def add_hangwatch(job: Workload) -> None:
     if not roles.keys() <= {"master", "worker"}:
         raise specs.error(f"{specs.path} may hold only Master and Worker")
     pods = {name: Pod(role.child("template"), "pytorch") for name, role in roles.items()}
-    if job.has_hangwatch(pods.values()):
+    if job.is_left_alone(pods.values()):
         return
     first = "master" if "master" in pods else "worker"
     wiring = Wiring(
         job=f"$({JOB})",
         host=f"$({JOB})-{first}-0",
-        key=job.annotated_key(pods.values()),
+        key=job.derived_key(),
         variables=[
             label_variable(JOB, "training.kubeflow.org/job-name"),
             label_variable(INDEX, "training.kubeflow.org/replica-index"),

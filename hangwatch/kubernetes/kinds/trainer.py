@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from hangwatch.kubernetes.containers import OperatorsFile, job_uid_key
+from hangwatch.kubernetes.containers import label_variable
+from hangwatch.kubernetes.keys import Derived, Key, OperatorsFile
 from hangwatch.kubernetes.kinds.jobset import ReplicatedJob, replicated_jobs, wiring_to
 from hangwatch.kubernetes.workload import Workload
 
@@ -10,6 +11,7 @@ _STEP_LABEL = "trainer.kubeflow.org/trainjob-ancestor-step"
 _NODE = "node"  # the name of the container that trains, and of MPI's workers
 _LAUNCHER = "launcher"
 _SSH_KEY = OperatorsFile("mpi-ssh-auth", "id_rsa")  # in MPI's jobs of those two names
+_JOB_UID = label_variable("JOB_UID", "batch.kubernetes.io/controller-uid")
 
 
 def add_hangwatch(runtime: Workload) -> None:
@@ -24,10 +26,14 @@ def add_hangwatch(runtime: Workload) -> None:
     if trainer is None:
         problem = f"no job's template has the label '{_STEP_LABEL}: trainer'; add it"
         raise spec.error(problem, "replicatedJobs")
-    # Many users share a runtime, so a key that it held would be no secret. Only MPI's pods are in
-    # two Jobs, and JobSet has a UID in its labels only from 0.9 on.
+    if runtime.is_left_alone([trainer.pod]):
+        return
+    # Many jobs share a runtime's seed, so each adds its Job's UID. Only MPI's pods are in two Jobs,
+    # and JobSet has a UID in its labels only from 0.9 on.
     is_mpi = policy.value.get("mpi") is not None
-    key = _SSH_KEY if is_mpi and trainer.name == _LAUNCHER else job_uid_key()
+    key: Key = _SSH_KEY
+    if not (is_mpi and trainer.name == _LAUNCHER):
+        key = Derived(f"{runtime.derived_key().seed}$(JOB_UID)", [_JOB_UID])
     wiring = replace(
         wiring_to(trainer, "0-0", spec, key, runtime),
         is_template=True,

@@ -1,0 +1,1 @@
+"""The admission webhook, which does what `inject` does to each workload as it is created."""
