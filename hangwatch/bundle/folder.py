@@ -11,7 +11,7 @@ import msgspec
 
 from hangwatch import __version__, versions
 from hangwatch.bundle.files import FULL, write_whole
-from hangwatch.bundle.read_group import make_folder, make_parents
+from hangwatch.bundle.read_group import make_folder
 from hangwatch.deadline import Deadline
 from hangwatch.errors import UserError
 from hangwatch.model.plan import Plan
@@ -52,8 +52,6 @@ class RunFolder:
         if job_id:
             name += "-" + re.sub(r"[^\w-]", "_", job_id, flags=re.ASCII)[:64]
         try:
-            if read_group is not None:
-                make_parents(out, read_group)
             out.mkdir(parents=True, exist_ok=True)
             for attempt in range(1, 10_000):
                 path = out / (name if attempt == 1 else f"{name}-{attempt}")

@@ -34,7 +34,9 @@ def let_read(target: Path | int, group: int) -> None:
         os.setxattr(target, _ACL, _acl_with(target, mode, group, rights))
     except OSError:
         if os.stat(target).st_gid != group:
-            raise
+            if mode & stat.S_IWGRP:  # its present group's jobs may need that right
+                raise
+            os.chown(target, -1, group)
         os.chmod(target, mode | rights << 3)
 
 
@@ -75,10 +77,12 @@ def _passes_on(folder: Path, group: int) -> bool:
     return bool(status.st_mode & stat.S_ISGID) and status.st_gid == group
 
 
-def make_parents(path: Path, group: int) -> None:
-    """Makes what is missing of `path`, so that the group can get through. The rest is left."""
+def make_parents(path: Path, group: int | None) -> list[Path]:
+    """Makes what is missing of `path`, and returns those folders, the outermost first."""
+    made = []
     for folder in (*reversed(path.parents), path):
-        if not folder.exists():
-            with suppress(OSError):  # the run's own folder meets the same trouble, and tells of it
+        if not os.path.lexists(folder):
+            with suppress(OSError):  # making the run's own folder tells of any trouble
                 make_folder(folder, 0o777, group)
-                let_read(folder, group)
+                made.append(folder)
+    return made

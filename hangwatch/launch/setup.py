@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hangwatch.bundle.files import spare_folders
 from hangwatch.bundle.folder import RunFolder, Unwritable
-from hangwatch.bundle.read_group import let_read
+from hangwatch.bundle.read_group import let_read, make_parents
 from hangwatch.coordinator.outputs.destinations import NOWHERE, Destinations
 from hangwatch.launch import ports
 from hangwatch.model.plan import Plan, Policy
@@ -78,9 +78,11 @@ def _open_in(
     before: Run | None,
 ) -> tuple[Plan, RunFolder]:
     local = ports.reserve_local(held)
+    parents = make_parents(out, policy.read_group)
     named = RunFolder.create(out, cluster.job_id, policy.read_group).path
     folder = RunFolder(named.absolute(), policy.read_group)
-    _share(folder)
+    if policy.read_group is not None:
+        _share([*parents, named], policy.read_group)
     run = Run(
         id=os.urandom(8).hex(),
         job_id=cluster.job_id or named.name,
@@ -110,17 +112,16 @@ def _open_in(
     return plan, folder
 
 
-def _share(folder: RunFolder) -> None:
-    if folder.read_group is None:
-        return
-    try:
-        let_read(folder.path, folder.read_group)
-    except OSError as error:
-        say(
-            f"--read-group: group {folder.read_group} cannot be let into {folder.path} "
-            f"({error.strerror}), so the run stays private. Join the group, or put --out in a "
-            "setgid folder of that group"
-        )
+def _share(folders: Sequence[Path], group: int) -> None:
+    for folder in folders:
+        try:
+            let_read(folder, group)
+        except OSError as error:
+            say(
+                f"--read-group: group {group} cannot be let into {folder} ({error.strerror}), so "
+                "the run stays private. Join the group, or put --out in a setgid folder of it"
+            )
+            return
 
 
 def _owner() -> str:
