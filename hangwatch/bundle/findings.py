@@ -12,7 +12,7 @@ from hangwatch.bundle.merge import merged
 from hangwatch.bundle.read import NotABundle, read_bundle
 from hangwatch.errors import UserError
 from hangwatch.model.evidence import Evidence
-from hangwatch.model.run import Bundle, Findings, Run, Stall
+from hangwatch.model.run import Bundle, Findings, Incident, Run, Stall, Summary
 from hangwatch.model.verdict import Cause
 from hangwatch.verdicts import diagnose, diagnose_hang
 
@@ -39,7 +39,7 @@ def gather(paths: Sequence[Path]) -> Findings:
             runs[summary.run.id] = summary.run
             stalls[summary.run.id] = [_of_stall(summary.run, stall) for stall in summary.stalls]
             for incident in summary.incidents:
-                without = Bundle(summary.run, replace(incident, bundle=None), Evidence(0, {}))
+                without = _without_evidence(summary.run, incident)
                 bundles.setdefault((summary.run.id, incident.number), without)
         for file in sorted(path.rglob("*.zip")) if is_folder else [path]:
             try:
@@ -64,6 +64,19 @@ def gather(paths: Sequence[Path]) -> Findings:
     runs |= {bundle.run.id: bundle.run for bundle in whole if bundle.evidence.attached_for}
     told = tuple(stall for of_run in stalls.values() for stall in of_run if stall.incident.verdict)
     return Findings(tuple(runs.values()), tuple(whole), tuple(problems), told)
+
+
+def findings_of(summary: Summary, read: Sequence[Bundle], problems: Sequence[str]) -> Findings:
+    """Returns one run's findings, given those of its bundles that have been read."""
+    run = summary.run
+    bundles = {each.number: _without_evidence(run, each) for each in summary.incidents}
+    bundles |= {each.incident.number: _diagnosed_again(each) for each in read}
+    stalls = [_of_stall(run, stall) for stall in summary.stalls if stall.incident.verdict]
+    return Findings((run,), tuple(bundles.values()), tuple(problems), tuple(stalls))
+
+
+def _without_evidence(run: Run, incident: Incident) -> Bundle:
+    return Bundle(run, replace(incident, bundle=None), Evidence(0, {}))
 
 
 def _of_stall(run: Run, stall: Stall) -> Bundle:

@@ -2,8 +2,10 @@
 
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 import msgspec
 
@@ -26,7 +28,7 @@ class NotABundle(UserError):
 
 
 def read_bundle(path: Path) -> Bundle:
-    try:
+    with _explaining(path):
         if not path.is_file():
             raise UserError(f"{path} is not a regular file; give a bundle or a run folder")
         if path.stat().st_size > MAX_FILE_BYTES:
@@ -35,6 +37,18 @@ def read_bundle(path: Path) -> Bundle:
             )
         with zipfile.ZipFile(path) as archive:
             return _read(path, archive)
+
+
+def read_open_bundle(file: BinaryIO, path: Path) -> Bundle:
+    """Reads a file whose kind and size the caller has checked. `path` names it in errors."""
+    with _explaining(path), zipfile.ZipFile(file) as archive:
+        return _read(path, archive)
+
+
+@contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
     except PermissionError:
         raise UserError(
             f"cannot read {path}: bundles are private, so ask its owner for a copy"

@@ -57,11 +57,20 @@ def _calendar(tally: Tally) -> Calendar | None:
 
 
 def history_html(tally: Tally) -> str:
+    return _history("history.html", tally)
+
+
+def history_body(tally: Tally) -> str:
+    """Returns the history for another page to hold."""
+    return _history("tally.html", tally)
+
+
+def _history(template: str, tally: Tally) -> str:
     hosts, gpus = map(worst, standings(tally))
     causes = [(f"{cause} ({kind})", cost) for (kind, cause), cost in costliest(tally.causes)]
     places = [("{}:{} in {}".format(*place), cost) for place, cost in costliest(tally.places)]
     return render(
-        "history.html",
+        template,
         title=headline(tally),
         calendar=_calendar(tally),
         kinds=_KINDS,

@@ -20,7 +20,7 @@ _FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 
 
@@ -76,12 +76,24 @@ class Browser:
 
     def open(self, html, width=1100, scheme="light"):
         self._file.write_text(html, encoding="utf-8")
+        return self.visit(self._file.as_uri(), width, scheme)
+
+    def visit(self, url, width=1100, scheme="light"):
         screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
         self._call("Emulation.setDeviceMetricsOverride", **screen)
         colours = {"name": "prefers-color-scheme", "value": scheme}
         self._call("Emulation.setEmulatedMedia", features=[colours])
+        return self._load("Page.navigate", url=url)
+
+    def click(self, selector):
+        """Clicks what leads to another page, and waits for that."""
+        click = f"document.querySelector({json.dumps(selector)}).click()"
+        return self._load("Runtime.evaluate", expression=click)
+
+    def _load(self, method, **params):
         self._events.clear()
-        self._call("Page.navigate", url=self._file.as_uri())
+        reply = self._call(method, **params)
+        assert "exceptionDetails" not in reply, reply
         while not self._seen("Page.loadEventFired"):
             self._receive()
         return self

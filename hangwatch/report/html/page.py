@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 
 from hangwatch import __version__
 from hangwatch.durations import format_duration
-from hangwatch.model.run import Bundle, Findings
+from hangwatch.model.run import Findings, Incident
 from hangwatch.report.chain import hops_of
 from hangwatch.report.first_lines import line_list
 from hangwatch.report.goodput import totals
@@ -23,20 +23,29 @@ from hangwatch.report.wording.slow.readings import rate
 from hangwatch.terminal import printable
 
 _PACKAGE = "hangwatch.report.html"
-_MOST_IN_FULL = 5  # incidents
+MOST_IN_FULL = 5  # incidents
 _MOST_RUNS = 20
 _MOST_STALLS = 10
 _LONGEST_TEXT = 1000
 
 
+def page_style() -> str:
+    return (files(_PACKAGE) / "templates" / "page.css").read_text(encoding="utf-8")
+
+
+def hash_of(source: str) -> str:
+    """Returns the digest by which a Content-Security-Policy allows a style or a script."""
+    return b64encode(sha256(source.encode()).digest()).decode()
+
+
 def render(template: str, **values: object) -> str:
-    style = (files(_PACKAGE) / "templates" / "page.css").read_text(encoding="utf-8")
+    style = page_style()
     return (
-        _environment()
+        environment()
         .get_template(template)
         .render(
             style=Markup(style),
-            style_hash=b64encode(sha256(style.encode()).digest()).decode(),
+            style_hash=hash_of(style),
             version=__version__,
             **values,
         )
@@ -44,13 +53,23 @@ def render(template: str, **values: object) -> str:
 
 
 def report_html(findings: Findings) -> str:
-    bundles = sorted(findings.bundles, key=_urgency, reverse=True)
+    return _report("page.html", findings, is_over=False)
+
+
+def report_body(findings: Findings, is_over: bool) -> str:
+    """Returns the report for another page to hold. `is_over` says that no run is still watched."""
+    return _report("report.html", findings, is_over)
+
+
+def _report(template: str, findings: Findings, is_over: bool) -> str:
+    bundles = sorted(findings.bundles, key=lambda each: urgency(each.incident), reverse=True)
     runs = sorted(findings.runs, key=lambda run: (run.started, run.attempt), reverse=True)
     stalls = sorted(findings.stalls, key=lambda b: (b.incident.time, b.incident.number))[::-1]
     return render(
-        "page.html",
+        template,
+        is_over=is_over,
         bundles=bundles,
-        views=[incident_view(bundle) for bundle in bundles[:_MOST_IN_FULL]],
+        views=[incident_view(bundle) for bundle in bundles[:MOST_IN_FULL]],
         summaries=[
             run_view(run, [b.incident for b in findings.bundles if b.run.id == run.id])
             for run in runs[:_MOST_RUNS]
@@ -63,14 +82,13 @@ def report_html(findings: Findings) -> str:
     )
 
 
-def _urgency(bundle: Bundle) -> tuple[bool, bool, str, int]:
-    incident = bundle.incident
+def urgency(incident: Incident) -> tuple[bool, bool, str, int]:
     return incident.verdict is not None, not incident.resolved, incident.time, incident.number
 
 
 @cache
-def _environment() -> Environment:
-    environment = Environment(
+def environment() -> Environment:
+    made = Environment(
         loader=PackageLoader(_PACKAGE),
         autoescape=True,
         undefined=StrictUndefined,
@@ -78,14 +96,14 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {
+    made.filters |= {
         "advice": _advice,
         "count": _count,
         "duration": format_duration,
         "percent": _percent,
         "rate": rate,
     }
-    environment.globals |= {
+    made.globals |= {
         "headline": headline,
         "run_line": run_line,
         "run_name": run_name,
@@ -94,7 +112,7 @@ def _environment() -> Environment:
         "line_list": line_list,
         "stall_outcome": stall_outcome,
     }
-    return environment
+    return made
 
 
 def _as_text(value: object) -> object:
