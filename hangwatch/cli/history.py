@@ -10,8 +10,6 @@ from hangwatch.errors import UserError
 from hangwatch.model.run import TIME_FORMAT
 from hangwatch.terminal import say
 
-_SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
-
 
 def history(
     sources: Annotated[
@@ -30,16 +28,14 @@ def history(
     ] = "",
 ) -> None:
     """Over many runs: the costliest causes and lines, and the hosts that keep failing."""
-    from hangwatch.history.database.url import checked, is_url
+    from hangwatch.history.database.url import as_url, checked, is_url
     from hangwatch.history.folders import runs_below
     from hangwatch.history.formats import FORMATS
     from hangwatch.history.tally import Tally
 
     if format not in FORMATS:
         raise UserError(f"--format: there is no {format!r}; choose from {', '.join(FORMATS)}")
-    given = [
-        f"sqlite:///{s}" if s.endswith(_SQLITE_SUFFIXES) and not is_url(s) else s for s in sources
-    ]
+    given = list(map(as_url, sources))
     urls = {checked(source, "history") for source in given if is_url(source)}
     if len(urls) > (0 if into else 1):
         raise UserError("give one database at a time; --into loads run folders alone")

@@ -24,7 +24,8 @@ def runs_below(paths: Sequence[Path], since: str, warn: Callable[[str], None]) -
             if other := found.get(summary.run.id):
                 older, summary = sorted((other, summary), key=lambda each: each.run.seconds)
                 summary.incidents = older.incidents + summary.incidents
-            summary.run.speed, summary.stalls = None, ()
+            summary.run.speed = None
+            summary.stalls = tuple(each for each in summary.stalls if each.incident.lasted is None)
             found[summary.run.id] = summary
     return [rows_of(summary) for summary in found.values() if summary.run.started >= since]
 

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+from hangwatch.history.states import state_of
 from hangwatch.model.run import Incident, Run, Summary
 from hangwatch.model.stack import Frame
 from hangwatch.model.verdict import Verdict
 from hangwatch.report.programs import far_end
+from hangwatch.report.text import headline
 from hangwatch.terminal import printable
 
 _MOST_HOSTS = 8  # a fault of more at once is no host's
@@ -21,6 +23,16 @@ class RunRow(NamedTuple):
     status: int | None
     attempt: int
     goodput: float | None
+    # Runs that were recorded in revision 1 have these defaults.
+    owner: str = ""
+    host: str = ""  # where its folder is
+    command: str = ""
+    first_attempt: str = ""
+    state: str = ""  # when it was written
+    cause: str = ""  # of the hang or stall that it is stuck in, or else of its last incident
+    headline: str = ""  # of the same
+    stuck_at: float | None = None  # in seconds into the run
+    summary_every: float | None = None
 
 
 class IncidentRow(NamedTuple):
@@ -34,6 +46,11 @@ class IncidentRow(NamedTuple):
     line: int
     function: str
     lost_rank_hours: float
+    # Since revision 2.
+    time: str = ""
+    headline: str = ""
+    advice: str = ""
+    resolved: bool | None = None
 
 
 class BlameRow(NamedTuple):
@@ -60,11 +77,7 @@ class Rows(NamedTuple):
 
 def rows_of(summary: Summary) -> Rows:
     run = summary.run
-    run_id, started = _text(run.id), _text(run.started)
-    row = RunRow(
-        run_id, _text(run.job_id), started, run.seconds, run.ranks_seen, run.status, run.attempt,
-        run.goodput,
-    )  # fmt: skip
+    row = _run_row(summary)
     rows = Rows(row, sorted({_machine(run, host) for host in run.hosts}), [], [])
     for incident in {each.number: each for each in summary.incidents}.values():
         if (verdict := incident.verdict) is None:
@@ -72,9 +85,32 @@ def rows_of(summary: Summary) -> Rows:
         place = _place(_line_of(verdict))
         what = _text(incident.time[:10]), _text(verdict.kind), _text(verdict.cause)
         lost = _seconds_lost(run, incident, verdict) * run.ranks_seen / 3600
-        rows.incidents.append(IncidentRow(run_id, incident.number, started, *what, *place, lost))
+        words = _text(incident.time), _text(headline(incident)), _text(verdict.next)
+        rows.incidents.append(
+            IncidentRow(
+                row.id, incident.number, row.started, *what, *place, lost, *words, incident.resolved
+            )
+        )
         rows.blames.extend(_blames(run, incident, verdict))
     return rows
+
+
+def _run_row(summary: Summary) -> RunRow:
+    run = summary.run
+    state, told = state_of(summary)
+    cause, words, stuck_at = "", "", None
+    if told:
+        stuck_at = told.began
+    elif summary.incidents:
+        told = next((each for each in reversed(summary.incidents) if each.verdict), None)
+    if told and told.verdict:
+        cause, words = _text(told.verdict.cause), _text(headline(told))
+    return RunRow(
+        _text(run.id), _text(run.job_id), _text(run.started), run.seconds, run.ranks_seen,
+        run.status, run.attempt, run.goodput, _text(run.owner), _machine(run, run.host),
+        _text(" ".join(run.command)), _text(run.first_attempt), state, cause, words, stuck_at,
+        run.summary_every,
+    )  # fmt: skip
 
 
 def _line_of(verdict: Verdict) -> Frame | None:
@@ -125,4 +161,7 @@ def _machine(run: Run, host: str) -> str:
 
 
 def _text(text: str) -> str:
-    return printable(text[:_LONGEST_TEXT])
+    text = text[:_LONGEST_TEXT]
+    if text.isprintable():  # which is much quicker to ask
+        return text
+    return printable(text)

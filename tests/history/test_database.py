@@ -8,6 +8,8 @@ import sys
 
 import pytest
 from alembic.autogenerate import compare_metadata
+from alembic.command import upgrade
+from alembic.config import Config
 from alembic.migration import MigrationContext
 from msgspec.structs import replace
 from sqlalchemy import event
@@ -64,6 +66,31 @@ def test_an_earlier_state_of_a_run_does_not_replace_a_later_one(url):
     assert store.count("") == tally_of([whole])
 
 
+def test_runs_are_read_back_whole_and_again_only_if_they_have_changed(url):
+    store, written = store_at(url), {each.run.id: rows_of(each) for each in RUNS}
+    store.write(list(written.values()))
+    first = store.read({})
+    assert first == written
+    later = rows_of(run("node-3", id=RUNS[0].run.id, owner="bob", status=1))
+    store.write([later])
+    second = store.read(first)
+    assert second == written | {later.run.id: later}
+    assert second[RUNS[1].run.id] is first[RUNS[1].run.id]
+
+
+def test_the_runs_of_revision_1_survive_the_migration(url):
+    store = store_at(url)
+    with store._connect() as connection, connection.begin():
+        settings = Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", "hangwatch.history.database:migrations")
+        upgrade(settings, "1")
+        connection.exec_driver_sql("INSERT INTO runs VALUES ('a', 'b', '2026', 9, 4, 0, 0, 0.5)")
+    before = store.read({})
+    store.write([rows_of(RUNS[0])])
+    assert before["a"].run.goodput == 0.5
+    assert store.read({}) == before | {RUNS[0].run.id: rows_of(RUNS[0])}
+
+
 def write_at_once(url, turns):
     """Starts a process for each turn, which is a list of batches to write."""
     fork = multiprocessing.get_context("fork")
@@ -101,6 +128,8 @@ def test_a_later_hangwatchs_database_is_left_alone(url):
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = '99'")
     with pytest.raises(UserError, match="upgrade hangwatch"):
         store_at(url).write([rows_of(run())])
+    with pytest.raises(UserError, match="upgrade hangwatch"):
+        store_at(url).count("")
 
 
 def test_a_job_records_its_crash_and_keeps_the_password_to_itself(url, jobs):
@@ -108,6 +137,7 @@ def test_a_job_records_its_crash_and_keeps_the_password_to_itself(url, jobs):
     job = jobs.run(sys.executable, script, env={"HANGWATCH_HISTORY": url})
     assert job.wait() == 1
     assert list(store_at(url).count("").causes) == [("crash", "exception")]
+    assert "TEST_JOB_TAG" not in str(store_at(url).read({}))  # which the job has printed
     stored = (path.read_bytes() for path in job.folder.rglob("*") if path.is_file())
     assert not any(PASSWORD.encode() in data for data in stored)
 

@@ -3,6 +3,7 @@
 released/ has a run folder for each format of bundle, and the history database of the second run.
 Commit 2265159 wrote format 1, of three Open MPI ranks. Commit c3c89b7 wrote format 2, of 32 ranks
 in two strided groups. The two zip files beside this one are from before those releases.
+The database of revision 2 was written by a later run, whose summary is in history-2/.
 """
 
 import json
@@ -20,7 +21,9 @@ from hangwatch.bundle.findings import gather
 from hangwatch.bundle.folder import SUMMARY, RunFolder
 from hangwatch.bundle.read import read_bundle
 from hangwatch.bundle.write import write_bundle
+from hangwatch.history.database.store import Store
 from hangwatch.history.database.tables import REVISION
+from hangwatch.history.rows import rows_of
 from hangwatch.model.evidence import Evidence
 from hangwatch.model.stack import PackedDumps
 from hangwatch.report.formats import FORMATS
@@ -29,6 +32,7 @@ from tests.harness import blamed, hangwatch
 
 HERE = Path(__file__).parent
 RELEASED = HERE / "released"
+RECORDED_RUNS = {1: RELEASED / "format-2", 2: RELEASED / "history-2"}  # by revision
 
 
 @pytest.fixture(params=range(1, format.VERSION + 1))
@@ -116,7 +120,38 @@ def test_a_history_database_opens_whole_and_takes_more_runs(revision, tmp_path):
     with closing(sqlite3.connect(copy)) as database:
         assert database.execute("SELECT * FROM alembic_version").fetchall() == [(str(revision),)]
     url = f"sqlite:///{copy}"
-    assert history(url, "--format=json") == history(RELEASED / "format-2", "--format=json")
+    assert history(url, "--format=json") == history(RECORDED_RUNS[revision], "--format=json")
     history(RELEASED / "format-1", "--into", url)
     counted = json.loads(history(url, "--format=json"))
     assert (counted["runs"], counted["incidents"]) == (2, 2)
+
+
+def test_revision_1_is_read_as_it_is_and_a_writer_migrates_it_whole(tmp_path):
+    def contents():
+        with closing(sqlite3.connect(copy)) as database:
+            database.row_factory = sqlite3.Row
+            tables = ("runs", "run_hosts", "incidents", "blames")
+            return {t: list(map(dict, database.execute(f"SELECT * FROM {t}"))) for t in tables}
+
+    copy = Path(shutil.copy(RELEASED / "history-1.db", tmp_path))
+    store, stored = Store(f"sqlite:///{copy}"), contents()
+    before = store.read({})
+    assert store.count("").runs == len(before) == 1
+    assert copy.read_bytes() == (RELEASED / "history-1.db").read_bytes()
+    store.write([])
+    assert "owner" in contents()["runs"][0]
+    assert lost(stored, contents()) == []
+    assert store.read({}) == before
+    whole = rows_of(RunFolder(RECORDED_RUNS[1]).read_summary())
+    store.write([whole])
+    assert store.read({}) == {whole.run.id: whole}
+
+
+def test_revision_2_has_the_owner_and_the_verdict(tmp_path):
+    copy = shutil.copy(RELEASED / "history-2.db", tmp_path)
+    (rows,) = Store(f"sqlite:///{copy}").read({}).values()
+    run = rows.run
+    assert (run.owner, run.host, run.state, run.status) == ("alice", "node-1", "ended", 124)
+    assert run.command == "mpiexec -n 3 python train.py"
+    assert run.headline == rows.incidents[0].headline
+    assert "rank 1" in run.headline

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 from hangwatch.deadline import Outbox
 from hangwatch.errors import UserError
 from hangwatch.history.rows import rows_of
+from hangwatch.history.states import recorded_every, state_of
 from hangwatch.model.run import Summary
 from hangwatch.terminal import say
 
 if TYPE_CHECKING:
     from hangwatch.history.database.store import Store
 
-_EVERY_S = 300.0  # while there is no new incident; a job may be killed with its coordinator
 _WHEN_DOWN_S = 1.0  # at the end of the run, for a database that has failed before
 
 
@@ -31,8 +31,10 @@ class HistoryWriter:
 
     def offer(self, summary: Summary) -> None:
         self._latest = summary
-        news = [(each.number, each.lasted) for each in summary.incidents[-1:]]
-        if news != self._news or time.monotonic() - self._tried_at >= _EVERY_S:
+        state, _ = state_of(summary)
+        news = state, [(each.number, each.lasted) for each in summary.incidents[-1:]]
+        # It also writes without news, since a job may be killed with its coordinator.
+        if news != self._news or time.monotonic() - self._tried_at >= recorded_every(state):
             self._news, self._tried_at = news, time.monotonic()
             self._outbox.put(self._write)
 

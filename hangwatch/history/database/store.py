@@ -1,7 +1,7 @@
 """Writes runs into the database, from many jobs at once and more than once, and counts them."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from hangwatch.errors import UserError
+from hangwatch.history.database.listing import read_runs
 from hangwatch.history.database.tables import REVISION, blames, incidents, run_hosts, runs
 from hangwatch.history.database.url import passwords_in, sqlite_file
 from hangwatch.history.rows import BlameRow, Rows, RunRow
@@ -20,6 +21,11 @@ from hangwatch.redact import HIDDEN
 _BATCH = 500  # runs
 _CONNECT_S, _LOCKED_S = 4, 30
 _MIGRATION_LOCK = int.from_bytes(b"hangwatc", "big")
+_REVISIONS = [str(number) for number in range(1, int(REVISION) + 1)]
+_FOREIGN = (
+    "the database was made by a later hangwatch, or by another program; upgrade hangwatch, "
+    "or give it a database of its own"
+)
 
 
 class Store:
@@ -57,7 +63,10 @@ class Store:
             with self._connect() as connection, connection.begin():
                 if self._file and writes:  # or Python's driver would leave CREATE TABLE outside
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
-                _bring_up_to_date(connection, writes)
+                if writes:
+                    _bring_up_to_date(connection)
+                else:
+                    _check_readable(connection)
                 yield connection
         except (sa.exc.SQLAlchemyError, OverflowError) as error:
             raise self._unusable(error) from None
@@ -95,6 +104,16 @@ class Store:
             connection.execute(table.delete().where(table.c.run_id.in_(newer)))
             if values:
                 connection.execute(table.insert(), values)
+
+    def check(self) -> None:
+        """Raises UserError unless there is a history to read."""
+        with self._transaction(writes=False):
+            pass
+
+    def read(self, known: Mapping[str, Rows]) -> dict[str, Rows]:
+        """Returns every run by its id. Given its last answer, it reads only what has changed."""
+        with self._transaction(writes=False) as connection:
+            return read_runs(connection, known)
 
     def count(self, since: str, others: Sequence[Rows] = ()) -> Tally:
         """Counts the runs since then, with those of `others` that it lacks, or has older."""
@@ -144,14 +163,20 @@ def _revision(connection: sa.Connection) -> str | None:
     return connection.scalar(sa.text("SELECT version_num FROM alembic_version"))  # type: ignore[no-any-return]
 
 
-def _bring_up_to_date(connection: sa.Connection, may_create: bool) -> None:
+def _check_readable(connection: sa.Connection) -> None:
+    """A reader may have no right to migrate, and would lock out the jobs of an earlier release."""
     revision = _revision(connection)
-    if revision == REVISION:
-        return
-    if revision is None and not may_create:
+    if revision is None:
         raise UserError(
             "the database holds no history; `run --history` or `history --into` adds it"
         )
+    if revision not in _REVISIONS:
+        raise UserError(_FOREIGN)
+
+
+def _bring_up_to_date(connection: sa.Connection) -> None:
+    if _revision(connection) == REVISION:
+        return
     from alembic import command, config, util
 
     if connection.dialect.name == "postgresql":
@@ -162,7 +187,4 @@ def _bring_up_to_date(connection: sa.Connection, may_create: bool) -> None:
     try:
         command.upgrade(settings, "head")
     except util.CommandError:
-        raise UserError(
-            "the database was made by a later hangwatch, or by another program; upgrade hangwatch, "
-            "or give it a database of its own"
-        ) from None
+        raise UserError(_FOREIGN) from None

@@ -1,14 +1,18 @@
 """The tables as they are today. A change here needs a new file in migrations/versions."""
 
-from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, MetaData, Table, Text
 
-REVISION = "1"
+REVISION = "2"
 
 metadata = MetaData()
 
 
 def _required(kind: type[Text | BigInteger | Double[float]], names: str) -> list[Column[object]]:
     return [Column(name, kind, nullable=False) for name in names.split()]
+
+
+def _added(names: str) -> list[Column[str]]:
+    return [Column(name, Text, nullable=False, server_default="") for name in names.split()]
 
 
 def _run_id() -> Column[str]:
@@ -24,6 +28,9 @@ runs = Table(
     *_required(BigInteger, "ranks attempt"),
     Column("status", BigInteger),
     Column("goodput", Double),
+    *_added("owner host command first_attempt state cause headline"),
+    Column("stuck_at", Double),
+    Column("summary_every", Double),
     Index("runs_by_start", "started"),
 )
 run_hosts = Table(
@@ -42,6 +49,8 @@ incidents = Table(
     *_required(Text, "started day kind cause file function"),
     *_required(BigInteger, "line"),
     *_required(Double, "lost_rank_hours"),
+    *_added("time headline advice"),
+    Column("resolved", Boolean),
 )
 blames = Table(
     "blames",

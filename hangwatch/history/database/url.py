@@ -8,12 +8,20 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from hangwatch.errors import UserError
 
 _SQLITE = "sqlite:///"
+_SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _POSTGRESQL = re.compile(r"postgres(?:ql)?(?:\+psycopg2?)?://", re.IGNORECASE)
 _FORMS = "give sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE"
 
 
 def is_url(text: str) -> bool:
     return bool(re.match(r"\s*[a-z][\w+]*://", text, re.IGNORECASE))
+
+
+def as_url(source: str) -> str:
+    """Returns the URL of a database that is given by its file's name, and any other as it is."""
+    if source.endswith(_SQLITE_SUFFIXES) and not is_url(source):
+        return _SQLITE + source
+    return source
 
 
 def sqlite_file(url: str) -> str:
