@@ -28,6 +28,7 @@ QUICK = (
     "simulated",
     "page",
     "history",
+    "serve",
 )
 LONG = (
     "real",

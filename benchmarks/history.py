@@ -19,7 +19,7 @@ _HOSTS = [f"node-{number}" for number in range(1024)]
 _ROWS_A_RUN = 9.4  # itself, its 8 hosts, and in every fifth an incident with its blame
 
 
-def _runs(count: int) -> Iterator[Summary]:
+def made_up_runs(count: int) -> Iterator[Summary]:
     chance = random.Random(0)
     for number in range(count):
         hosts = tuple(chance.sample(_HOSTS, 8))
@@ -39,9 +39,9 @@ def _seconds(source: Path | str, runs: int) -> float:
 def measure(options: Options) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as scratch:
         count = options.share(10_000)
-        folder = write(Path(scratch, "out"), _runs(count))
+        folder = write(Path(scratch, "out"), made_up_runs(count))
         yield Figure(f"{count:,} run folders", _seconds(folder, count), "s", at_most=5)
         rows, url = options.share(1_000_000), f"sqlite:///{scratch}/history.db"
         count = round(rows / _ROWS_A_RUN)
-        Store(url).write(list(map(rows_of, _runs(count))))
+        Store(url).write(list(map(rows_of, made_up_runs(count))))
         yield Figure(f"{rows:,} rows in SQLite, of {count:,} runs", _seconds(url, count), "s", 2)
