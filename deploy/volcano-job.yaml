@@ -17,7 +17,7 @@ spec:
         containers:
         - name: train
           image: training:latest
-          command: [python, /code/train.py]
+          command: [python3, /code/train.py]
   - name: worker
     replicas: 3
     template: *pod

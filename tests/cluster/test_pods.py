@@ -1,4 +1,4 @@
-"""Real pods, made from the output of `hangwatch inject`, under Pod Security `baseline`."""
+"""Real pods, made by `hangwatch inject` or the webhook, under Pod Security `baseline`."""
 
 import json
 import os
@@ -10,8 +10,10 @@ import pytest
 from ruamel.yaml import YAML
 
 from tests.harness import ENVIRONMENTS, ROOT, wait_until
+from tests.kubernetes.examples import pods as pod_specs
 from tests.nccl.plugin import LOADER
 
+from .rig.groups import objects_of_first_group, objects_of_volcano
 from .rig.jobs import culprits, ranks_with_stacks
 from .rig.jobsets import jobset_of, objects_of
 from .rig.node import IMAGES, start_node
@@ -22,6 +24,7 @@ from .rig.sandbox import Sandbox
 OPEN_MPI = "mpirun --allow-run-as-root --bind-to none --mca mpi_yield_when_idle 1 -np 4"
 TRAIN = "-x FAULTY_RANK python3 /code/train.py"
 KIND_EXAMPLES = "pytorchjob", "jobset", "trainingruntime"
+POD = {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "pod-"}}
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +135,7 @@ def report_from_the_claim(namespace):
     }
     claim = {"name": "out", "persistentVolumeClaim": {"claimName": "hangwatch-bundles"}}
     spec = {"containers": [reader], "volumes": [claim], "restartPolicy": "Never"}
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "reader"}, "spec": spec}
+    pod = {**POD, "metadata": {"name": "reader"}, "spec": spec}
     namespace.create(pod)
     namespace.kubectl(
         "wait", "--for=jsonpath={.status.phase}=Succeeded", "pod/reader", "--timeout=90s"
@@ -324,11 +327,47 @@ runpy.run_path("/code/train.py")
             assert "was restarted" in text and "rank 1" in text and "read_shard" in text, text
 
 
+def test_volcanos_and_a_leaders_pods_meet_with_a_key_from_their_namespace(cluster, namespace):
+    code, _, indexed = objects_in(cluster, "indexed-job")
+    (shared,) = pod_specs(indexed)
+    mount_pytorch(namespace, shared)
+    (volcano,), (groups,) = (
+        objects_in(cluster, "volcano-job"),
+        objects_in(cluster, "leaderworkerset"),
+    )
+    volcano["metadata"]["name"] = "tasks"
+    volcano["spec"]["tasks"][1]["replicas"] = 1
+    for pod in pod_specs([volcano, groups]):
+        pod["volumes"] = shared["volumes"]
+        (main,) = pod["containers"]
+        main["volumeMounts"] = shared["containers"][0]["volumeMounts"]
+        main["env"] = [{"name": "FAULTY_RANK", "value": "1"}]
+        main["command"][-1] = "/code/train.py"
+    volcano, groups = inject(cluster, [volcano, groups], "--kill-after=0")
+    namespace.kubectl("create", "secret", "generic", "hangwatch-key", "--from-literal=key=ours")
+    objects = *objects_of_volcano(volcano), *objects_of_first_group(groups, namespace.name)
+    namespace.create(code, *objects)
+
+    def have_ended():
+        pods = namespace.list("pods")
+        return all(pod["status"]["phase"] == "Failed" for pod in pods) and pods
+
+    for pod in wait_until(have_ended, namespace.describe):
+        assert ending(pod)["exitCode"] == 124, namespace.describe()
+        culprit = {"tasks": "tasks-worker-0", "example": "example-0-1"}[pod["spec"]["subdomain"]]
+        message = ending(pod)["message"]
+        assert [word for word in ("rank 1", culprit, "read_shard") if word not in message] == []
+
+
 def test_the_api_server_takes_each_kind_and_baseline_takes_its_pods(cluster, namespace):
-    """KUBERNETES_CRDS names a folder with the CRDs of PyTorchJob, JobSet and Trainer's runtimes."""
+    """KUBERNETES_CRDS names a folder with the CRDs of the kinds that are not Kubernetes' own."""
     jobs = [objects_in(cluster, name)[0] for name in KIND_EXAMPLES]
     jobs.append(jobs[-1] | {"kind": "ClusterTrainingRuntime"})
-    jobs = inject(cluster, jobs, "--notify-secret=chat", "--metrics-port=9477", "--out-pvc=out")
+    others = [objects_in(cluster, name)[0] for name in ("rayjob", "volcano-job", "leaderworkerset")]
+    plain = plain_job(cluster, "plain", "env")
+    own = [plain, {**POD, "spec": plain["spec"]["template"]["spec"]}]
+    options = "--notify-secret=chat", "--metrics-port=9477", "--out-pvc=out"
+    jobs, others, own = (inject(cluster, each, *options) for each in (jobs, others, own))
 
     def accepts(*objects):
         words = "create", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f-"
@@ -338,10 +377,110 @@ def test_the_api_server_takes_each_kind_and_baseline_takes_its_pods(cluster, nam
     sets = [jobs[1], *(jobset_of(runtime, "tune") for runtime in jobs[2:])]
     templates = [role["template"] for role in roles]
     templates += [objects_of(each)[1]["spec"]["template"] for each in sets]
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "pod-"}}
-    accepts(*({**pod, "spec": template["spec"]} for template in templates))
+    specs = [template["spec"] for template in templates] + pod_specs(others)
+    accepts(*own, *({**POD, "spec": spec} for spec in specs))
     if folder := os.environ.get("KUBERNETES_CRDS"):
         for file in Path(folder).iterdir():
             cluster.kubectl("apply", "--server-side", "-f-", stdin=file.read_text())
         cluster.kubectl("wait", "--for=condition=Established", "crds", "--all")
-        accepts(*jobs)
+        served = cluster.kubectl("get", "crds", "-o=jsonpath={..spec.names.kind}").stdout.split()
+        accepts(*(job for job in jobs + others if job["kind"] in served))
+
+
+def plain_job(cluster, name, command):
+    """Returns a Job of one pod, which mounts the MPIJob example's code."""
+    example = Example(cluster, command)
+    (container,) = example.launcher["containers"]
+    container["volumeMounts"] = example.worker["containers"][0]["volumeMounts"]
+    pod = {"containers": [container], "volumes": example.worker["volumes"]}
+    spec = {"backoffLimit": 0, "template": {"spec": {**pod, "restartPolicy": "Never"}}}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}
+
+
+class Release:
+    """The chart, in a `restricted` namespace of its own, for the jobs of another."""
+
+    def __init__(self, home, watched):
+        self.cluster, self.home, self.watched = home.cluster, home, watched
+        label = "label", "--overwrite", "namespace"
+        self.cluster.kubectl(*label, home.name, "pod-security.kubernetes.io/enforce=restricted")
+        self.cluster.kubectl(*label, watched.name, "hangwatch/inject=true")
+
+    def helm(self, verb, *words):
+        return self.cluster.helm(verb, self.home.name, f"--namespace={self.home.name}", *words)
+
+    def deploy(self, *values):
+        image = f"--set=image={self.cluster.hangwatch_image}"
+        self.helm("upgrade", ROOT / "deploy/chart", "--install", image, "--wait", *values)
+
+    def objects(self):
+        kinds = "all,secrets,endpointslices,mutatingwebhookconfigurations"
+        found = self.home.list(kinds) + self.watched.list("secrets")
+        return [each for each in found if self.home.name in json.dumps(each["metadata"])]
+
+    def secrets(self):
+        found = (each for each in self.objects() if each["kind"] == "Secret")
+        return {
+            each["metadata"]["name"]: each["data"] for each in found if "helm" not in each["type"]
+        }
+
+
+@pytest.fixture
+def release(cluster, namespace, tmp_path):
+    home = Namespace(cluster, tmp_path)
+    release = Release(home, namespace)
+    yield release
+    release.helm("uninstall", "--ignore-not-found")
+    home.close()
+
+
+def test_the_chart_watches_untouched_jobs_stops_none_and_leaves_nothing(
+    cluster, namespace, release
+):
+    def apply(*objects, options=()):
+        words = "apply", "--warnings-as-errors", "-o=json", "-f-", *options
+        return json.loads(namespace.kubectl(*words, stdin=json.dumps(as_list(objects))).stdout)
+
+    def is_watched(workload):
+        return ["hangwatch-install" in str(pod) for pod in pod_specs(workload)]
+
+    release.deploy("--set=replicas=1")
+    small = {"cpu": "100m", "memory": "600Mi"}
+    limits = {"limits": [{"type": "Container", "min": small, "defaultRequest": small}]}
+    namespace.create({**POD, "kind": "LimitRange", "spec": limits})
+    hang = plain_job(cluster, "hang", f"{OPEN_MPI} --oversubscribe {TRAIN}")
+    hang["metadata"]["annotations"] = {"hangwatch/kill-after": "0"}
+    trial = ["--dry-run=server"]
+    wait_until(lambda: is_watched(apply(hang, options=trial)) == [True], release.home.describe)
+    elsewhere = release.home.kubectl("create", "-f-", "-o=json", *trial, stdin=json.dumps(hang))
+    assert is_watched(json.loads(elsewhere.stdout)) == [False], "its namespace has no label"
+
+    example = Example(cluster)
+    never = {**pod_specs(hang)[0], "schedulingGates": [{"name": "example.com/never"}]}
+    bare = {**POD, "metadata": {"name": "bare"}, "spec": never}
+    workloads = hang, bare, example.job
+    stored = apply(example.code, *workloads)["items"][1:]
+    assert is_watched(stored) == [True] * 4
+
+    keys = release.secrets()
+    assert keys.keys() == {"hangwatch-key", f"{release.home.name}-tls"}
+    release.deploy("--set=replicas=1", "--set=timeoutSeconds=10")
+    assert release.secrets() == keys
+    assert pod_specs(apply(*workloads)) == pod_specs(stored), "applying again changes nothing"
+
+    assert namespace.outcome() == "Failed"
+    (pod,) = namespace.list("pods", "--selector=job-name=hang")
+    assert ending(pod)["exitCode"] == 124, namespace.describe()
+    assert "rank 3" in ending(pod)["message"] and "read_shard" in ending(pod)["message"]
+    assert len(pod["spec"]["initContainers"]) == 1
+    namespace.kubectl("delete", "job/hang")
+
+    release.home.kubectl("scale", "deployment", "--all", "--replicas=0")
+    webhooks = "pods", "--selector=app.kubernetes.io/component=webhook"
+    wait_until(lambda: not release.home.list(*webhooks), release.home.describe)
+    assert is_watched(apply(plain_job(cluster, "usual", "env"))) == [False]
+    assert "hangwatch" not in str(pod_specs(apply(example.job))), "none of it, and not a part"
+    assert namespace.outcome() == "Complete", namespace.describe()
+
+    release.helm("uninstall")
+    wait_until(lambda: not release.objects(), release.objects)

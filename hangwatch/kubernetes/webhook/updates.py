@@ -49,13 +49,10 @@ def let_kubectl_remove(workload: Json) -> None:
     annotations = workload["metadata"]["annotations"]
     if _LAST_APPLIED in annotations and "." in workload["apiVersion"]:
         applied = json.loads(annotations[_LAST_APPLIED])
-        lacking = [
-            pod for _, pod in _watched_pods(workload, applied) if "initContainers" not in pod
-        ]
-        for pod in lacking:
-            pod["initContainers"] = []
-        if lacking:
-            annotations[_LAST_APPLIED] = json.dumps(applied, separators=(",", ":"))
+        for _, pod in _watched_pods(workload, applied):
+            for key in ("initContainers", "volumes"):
+                pod.setdefault(key, [])
+        annotations[_LAST_APPLIED] = json.dumps(applied, separators=(",", ":"))
 
 
 def _watched_pods(old: Any, new: Any) -> Iterator[tuple[Json, Json]]:

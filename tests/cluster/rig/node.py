@@ -67,6 +67,7 @@ def start_node(node):
         f"--advertise-address={ADDRESS}",
         "--etcd-servers=http://localhost:2379",
         "--service-cluster-ip-range=10.78.0.0/24",
+        "--enable-aggregator-routing",  # it then calls a webhook's pods, with no kube-proxy
         f"--token-auth-file={STATE}/tokens",
         f"--tls-cert-file={CERTIFICATE}",
         f"--tls-private-key-file={KEY}",

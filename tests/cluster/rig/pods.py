@@ -22,6 +22,11 @@ class Cluster:
         assert not (check and done.returncode), f"kubectl {words}:\n{done.stderr}"
         return done
 
+    def helm(self, *words):
+        done = self.run("helm", *self.kubectl_command[1:], *words, stdin="", check=False)
+        assert done.returncode == 0, f"helm {words}:\n{done.stderr}"
+        return done
+
     def has_operator(self):
         return "mpi-operator" in self.kubectl("get", "deployments", "-A", "-o=name").stdout
 
