@@ -28,6 +28,14 @@ _RUNTIME_MOUNT = {"name": "hangwatch", "mountPath": RUNTIME}
 _SECRET_MOUNT = {"name": "hangwatch-secret", "mountPath": _SECRET}
 RANK_MOUNTS = (_RUNTIME_MOUNT, {"name": "hangwatch-logs", "mountPath": _LOGS})
 
+LEAST_MEMORY = 512 << 20  # for hangwatch's processes, or for the files that are being copied
+# Short of memory or disk, it copies only what starts the job unwatched. A LimitRange may have set
+# its limit, which is known only in the pod.
+_INSTALL = (
+    f'cd /opt/hangwatch; to={RUNTIME}; ! [ "$MEMORY" -lt {LEAST_MEMORY // 2} ] && cp -R . $to || '
+    "{ rm -rf $to/*; mkdir $to/lib; cp -R bin $to; cp lib/exact_exec.sh lib/wrap_entry.so $to/lib;}"
+)
+_MEMORY = {"name": "MEMORY", "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}}
 _SHARED_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 
 JOB, INDEX = "HANGWATCH_JOB", "HANGWATCH_INDEX"  # variables of a pod
@@ -177,7 +185,8 @@ def installer(wiring: Wiring, main: Node, settings: Settings) -> dict[str, Any]:
         "image": Quoted(settings.image),
         # For the tag `latest`, the default would have every pod wait for the registry.
         "imagePullPolicy": "IfNotPresent",
-        "command": ["cp", "-R", "/opt/hangwatch/.", RUNTIME],
+        "command": ["sh", "-c", Quoted(_INSTALL)],
+        "env": [_MEMORY],
         "volumeMounts": [_RUNTIME_MOUNT],
         "resources": _installers_resources(main, wiring),
         "securityContext": {
@@ -187,11 +196,12 @@ def installer(wiring: Wiring, main: Node, settings: Settings) -> dict[str, Any]:
         },
     }
     if isinstance(key := _key(wiring, settings), Derived):
-        script = f'echo "$SEED$KEY" | sha256sum >{KEY_FILE}; cp -R /opt/hangwatch/. {RUNTIME}'
+        script = f'echo "$SEED$KEY" | sha256sum >{KEY_FILE}; {_INSTALL}'
         secret = {"name": NAMESPACE_SECRET, "key": "key", "optional": True}
         container["command"] = ["sh", "-c", Quoted(script)]
         container["volumeMounts"] = [_RUNTIME_MOUNT, _SECRET_MOUNT]
         container["env"] = [
+            _MEMORY,
             *key.variables,
             {"name": "SEED", "value": Quoted(key.seed)},
             {"name": "KEY", "valueFrom": {"secretKeyRef": secret}},
@@ -279,10 +289,10 @@ def _installers_resources(main: Node, wiring: Wiring) -> dict[str, Any]:
 
     The pod then takes as much of a quota as before, keeps its class, and suits the same LimitRange.
     """
-    if wiring.is_template:
-        return _resources(main, wiring)
     own = main.inner("resources")
     limits, requests = own.inner("limits"), own.inner("requests")
+    if wiring.is_template or 0 < amount(limits, "memory") < LEAST_MEMORY:
+        return _resources(main, wiring)
     asked = {"requests": {**limits.value, **requests.value}, "limits": limits.value}
     found = {
         part: {name: values[name] for name in _SHARED_RESOURCES if name in values}

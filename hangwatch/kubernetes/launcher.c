@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+/* Running its arguments is all that it is for, with no rights but its caller's.
+ * NOLINTBEGIN(clang-analyzer-optin.taint.GenericTaint) */
 int main(int argc, char **argv) {
     char script[PATH_MAX];
     (void)snprintf(script, sizeof script, "%s.sh", argv[0]);
@@ -22,3 +24,4 @@ int main(int argc, char **argv) {
     }
     return 127;
 }
+/* NOLINTEND(clang-analyzer-optin.taint.GenericTaint) */

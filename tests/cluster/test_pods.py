@@ -387,6 +387,14 @@ def test_the_api_server_takes_each_kind_and_baseline_takes_its_pods(cluster, nam
         accepts(*(job for job in jobs + others if job["kind"] in served))
 
 
+def test_a_job_starts_though_its_memory_is_too_small_to_copy_hangwatch(cluster, namespace):
+    limits = {"limits": [{"type": "Container", "default": {"memory": "48Mi"}}]}
+    namespace.create({**POD, "kind": "LimitRange", "spec": limits}, Example(cluster).code)
+    namespace.create(*inject(cluster, [plain_job(cluster, "small", "env")]))
+    assert namespace.outcome() == "Complete", namespace.describe()
+    assert "PATH=" in namespace.logs(*namespace.list("pods"))
+
+
 def plain_job(cluster, name, command):
     """Returns a Job of one pod, which mounts the MPIJob example's code."""
     example = Example(cluster, command)

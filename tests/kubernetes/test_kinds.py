@@ -312,6 +312,10 @@ def test_an_annotation_on_any_kind_leaves_it_unchanged(name):
     ("own", "installers"),
     [
         ({}, {}),
+        (
+            {"limits": {"cpu": 1, "memory": "200Mi"}},
+            {part: {"cpu": "500m", "memory": "512Mi"} for part in ("requests", "limits")},
+        ),
         ({"requests": {"cpu": 4, "memory": "1Gi"}},) * 2,
         (
             {"limits": {"cpu": 8, "memory": "9G", "nvidia.com/gpu": 8}},

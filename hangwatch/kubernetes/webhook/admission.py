@@ -9,7 +9,7 @@ from typing import Any
 
 from hangwatch.errors import UserError
 from hangwatch.kubernetes import keys
-from hangwatch.kubernetes.containers import Settings
+from hangwatch.kubernetes.containers import LEAST_MEMORY, Settings
 from hangwatch.kubernetes.inject import KINDS, add_hangwatch
 from hangwatch.kubernetes.tree import Node
 from hangwatch.kubernetes.webhook import fitness, patches, updates
@@ -71,7 +71,7 @@ def _created(request: Json, settings_for: SettingsFor) -> tuple[Any, list[str]]:
     settings, warnings = settings_for(_options(given))
     settings = replace(
         settings,
-        variables={"HANGWATCH_LEAST_MEMORY": str(fitness.LEAST_MEMORY), **settings.variables},
+        variables={"HANGWATCH_LEAST_MEMORY": str(LEAST_MEMORY), **settings.variables},
         owner=(request.get("userInfo") or {}).get("username", ""),
         seed=keys.random_seed(),
         is_for_every_job=True,
@@ -81,7 +81,7 @@ def _created(request: Json, settings_for: SettingsFor) -> tuple[Any, list[str]]:
     if not workload.is_changed:
         return given, notes
     for pod in workload.changed_pods:
-        fitness.check(pod, has_run="hangwatch-out" in pod.spec.names("volumes"))
+        fitness.check(pod)
     return _marked(json.loads(json.dumps(node.value))), warnings + notes
 
 

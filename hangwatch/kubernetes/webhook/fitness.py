@@ -1,16 +1,16 @@
 """Pods that hangwatch could harm, and so leaves alone unless their owner runs `inject`."""
 
 from hangwatch.errors import UserError
+from hangwatch.kubernetes.containers import LEAST_MEMORY
 from hangwatch.kubernetes.quantities import amount
 from hangwatch.kubernetes.workload import Pod
 
-LEAST_MEMORY = 512 << 20
 # hangwatch's processes count towards the container's memory, and its copy towards the pod's disk.
 _LEAST_LIMITS = {"memory": LEAST_MEMORY, "ephemeral-storage": 1 << 30}
 
 
-def check(pod: Pod, has_run: bool) -> None:
-    """Raises UserError, with the reason. Without a `run`, the pod has a sidecar."""
+def check(pod: Pod) -> None:
+    """Raises UserError, with the reason."""
     systems = (
         pod.spec.inner("os").get("name", str),
         pod.spec.inner("nodeSelector").get("kubernetes.io/os", str),
@@ -21,5 +21,5 @@ def check(pod: Pod, has_run: bool) -> None:
         raise UserError("its container is an interactive session")
     limits = pod.main.inner("resources").inner("limits")
     for name, least in _LEAST_LIMITS.items():
-        if 0 < amount(limits, name) < least and (has_run or name != "memory"):
+        if 0 < amount(limits, name) < least:
             raise UserError(f"its limit of {name} leaves no room; raise it to {least >> 20}Mi")

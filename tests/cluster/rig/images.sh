@@ -10,7 +10,7 @@ begin() {
   mkdir -m 1777 "$root/tmp"
   for merged in bin sbin lib lib64; do ln -s "usr/$merged" "$root/$merged"; done
   cp /usr/bin/busybox "$root/usr/bin/"
-  for tool in sh cp cat env id ls ps sha256sum sleep; do ln -s busybox "$root/usr/bin/$tool"; done
+  for tool in sh cp cat env id ls mkdir ps rm sha256sum sleep; do ln -s busybox "$root/usr/bin/$tool"; done
 }
 
 add() {
