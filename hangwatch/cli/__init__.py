@@ -24,6 +24,7 @@ from hangwatch.cli import (
     report,
     run,
     status,
+    webhook,
 )
 from hangwatch.errors import UserError
 from hangwatch.terminal import say
@@ -46,6 +47,7 @@ app.command()(dump.dump)
 app.command()(coordinator.coordinator)
 app.command()(agent.agent)
 app.command()(inject.inject)
+app.command()(webhook.webhook)
 app.command()(doctor.doctor)
 
 
