@@ -43,6 +43,7 @@ LONG = (
     "systems",
     "vllm",
     "explain",
+    "slurm",
 )
 
 

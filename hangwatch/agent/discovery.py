@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from itertools import combinations
+from itertools import combinations, pairwise
 from pathlib import Path
 
 from hangwatch.agent.flightlog.ray_board import RayBoards
@@ -40,6 +40,7 @@ class Discovery:
         self._seated: set[RankAgent] = set()
         self.twins: list[RankAgent] = []  # they wait to join in a seat that another process has
         self._strangers: set[int] = set()
+        self._above_runs: set[int] = set()  # processes that have started another `hangwatch run`
         self._latecomers: dict[Process, float] = {}  # and when each was last seen to be one
         self.ray_boards = RayBoards(folder)
         self._scanned = self._sought = 0.0
@@ -109,7 +110,7 @@ class Discovery:
         return [*self._unlogged.values(), *logged]
 
     def _launches(self, name: str, agent: RankAgent) -> bool:
-        if agent.log and agent.log.has(layout.LAUNCHING):
+        if agent.pid in self._above_runs or (agent.log and agent.log.has(layout.LAUNCHING)):
             return True
         if agent.log and agent.log.service():
             return False  # a server has work of its own, besides starting its workers
@@ -151,7 +152,10 @@ class Discovery:
         logged = {a.pid for a in self._logged.values() if a.death.died_at is None}
         ranks = {a.pid for a in self._candidates() if a.death.died_at is None}
         above_ranks = proc.all_ancestors(ranks)
-        for pid in sorted(pids - self._strangers - logged - self._unlogged.keys() - above_ranks):
+        new = pids - self._strangers - logged - self._unlogged.keys() - above_ranks
+        inner_runs = [pid for pid in new if _is_run(proc.command(pid))]
+        self._above_runs |= proc.all_ancestors(inner_runs)
+        for pid in sorted(new - self._above_runs):
             if proc.age(f"/proc/{pid}") < _TIME_TO_OPEN_A_LOG_S:
                 continue
             env = proc.environment(pid)
@@ -163,7 +167,9 @@ class Discovery:
                 ranks.add(pid)
         # A shell, or a launcher that we took for a rank, gives way to the ranks below it.
         if self._unlogged:
-            for pid in self._unlogged.keys() & (proc.all_ancestors(ranks) | logged):
+            for pid in self._unlogged.keys() & (
+                proc.all_ancestors(ranks) | logged | self._above_runs
+            ):
                 self._unlogged.pop(pid).death.close()
 
     def latecomers(self, now: float) -> tuple[Process, ...]:
@@ -275,6 +281,10 @@ def _is_alike(seat: Seat, other: str) -> bool:
     """Compares launcher and rank alone, since an orphan may be unable to work out its world."""
     launcher = seat.world.partition(":")[0]
     return other.startswith(f"{launcher}:") and other.endswith(f"/{seat.rank}")
+
+
+def _is_run(command: list[str]) -> bool:
+    return ("hangwatch", "run") in pairwise(map(os.path.basename, command[:6]))
 
 
 def _is_python(pid: int) -> bool:

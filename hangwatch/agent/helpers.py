@@ -8,7 +8,7 @@ from hangwatch.agent.system import proc, signals
 from hangwatch.agent.system.blockers import blocker_of
 from hangwatch.model.rank import WORKING_BYTES_PER_S, WORKING_CORES, Activity, RankState
 from hangwatch.probe.launchers import solo_seat
-from hangwatch.probe.settings import VARIABLE
+from hangwatch.probe.settings import settings_in
 
 _MOST_THREADS = 64  # that are looked at in each process
 _OWN_AFFAIRS = ("sleep", "file", "flush")
@@ -55,7 +55,7 @@ class Helper:
         return found
 
     def _has_settings(self, pid: int) -> bool:
-        return proc.environment(pid).get(VARIABLE) == self._settings
+        return settings_in(proc.environment(pid)) == self._settings
 
     def _is_in_foreground(self, ancestors: list[int]) -> bool:
         """Tells whether the scripts above the process wait for it.

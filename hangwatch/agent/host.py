@@ -51,6 +51,7 @@ log = logging.getLogger(__name__)
 _SUSPENDED_S = 5.0  # a look this late means that the agent itself was not running
 _ORPHANED_S = 10.0  # with no coordinator and no rank left, there is nothing to wait for
 _OTHERS_SHARE = 0.8  # of the time for stacks: an answer that is late loses the ranks' own too
+_FLUSH_S = 0.05  # for the last heartbeat to leave
 _UNREACHED_S = 30.0  # before saying so; on another node the coordinator may start later
 
 Stacks = tuple[dict[RankAgent, Dump], OtherStacks]
@@ -80,6 +81,8 @@ class HostAgent:
         self.is_clearing = False  # and that may yet come about
         self.on_rank: Callable[[int, float], None] = lambda *_: None
         self._endings = Endings("", self.on_rank)
+        self.last_told: list[RankState] = []
+        self._is_signing_off = False
         self._leave_by = float("inf")
         self._stays_for_coordinator = True
         self._said: set[str] = set()
@@ -129,6 +132,11 @@ class HostAgent:
     def leave_with_the_ranks(self) -> None:
         self._stays_for_coordinator = False
 
+    def sign_off(self) -> None:
+        """Leaves, and withdraws the ranks that still run, or their host would seem to be lost."""
+        self._is_signing_off = True
+        os.write(self._ringer, b".")
+
     def disown_the_dead(self) -> None:
         """Stops reporting the ranks that have ended so far."""
         now = time.monotonic()
@@ -170,6 +178,14 @@ class HostAgent:
             is_due = now >= self._leave_by or (is_orphaned and not awaits_job)
             if is_due and not self._endings.are_under_way:
                 self._end_run()
+            elif self._is_signing_off:
+                self._withdraw()
+
+    def _withdraw(self) -> None:
+        if self.living_ranks:
+            self._send(self._envelope(), [state for state in self._look() if state.life == "gone"])
+        time.sleep(_FLUSH_S)
+        self._end_run()
 
     def _beat(self, now: float, is_urgent: bool) -> None:
         states = self._look()
@@ -389,6 +405,7 @@ class HostAgent:
         heartbeat.other_probe = self._discovery.other_probe if self._discovery else ""
         if self._timer.send(partial(self.stream.send, heartbeat), states, now) and self._discovery:
             self._discovery.forget_predecessors(now)
+            self.last_told = states or self.last_told
 
     def _start_samples(self) -> None:
         self._profiler.tick(self._agents)

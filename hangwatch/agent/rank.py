@@ -36,7 +36,7 @@ from hangwatch.probe.adapters.unfollowed import UNSEEN
 from hangwatch.probe.flightlog import layout
 from hangwatch.probe.frameworks import is_in, known
 from hangwatch.probe.launchers import Seat
-from hangwatch.probe.settings import VARIABLE
+from hangwatch.probe.settings import settings_in
 
 # A rank that is moving is reported briefly. Diagnosis waits at least this long before it looks.
 QUIET_S = 0.4
@@ -93,7 +93,7 @@ class RankAgent:
         self._sampler = Sampler(pid)
         self._server = Server(pid)
         self.ray: RayProcess | None = None
-        self._helper = Helper(pid, self.environment.get(VARIABLE))
+        self._helper = Helper(pid, settings_in(self.environment) or None)
         self._stacks_seen: tuple[Dump, tuple[int, ...]] | None = None  # for the next sample
         self._threads = ThreadProgress(pid, self.log) if self.log else None
         self._talked_at = 0.0

@@ -35,6 +35,7 @@ class Target:
     addresses: Sequence[Address]  # all of the coordinator's, of which this host may reach only one
     secret: str
     authority: bytes = b""  # whom to trust for TLS; empty for no TLS
+    ask: Callable[[], Sequence[Address]] | None = None  # before each call, in place of those
 
 
 class Stream:
@@ -85,6 +86,8 @@ class Stream:
         while True:
             # Names are resolved each time: a launcher pod that is replaced has another address.
             # That blocks the loop, which has nothing else to do between two streams.
+            if self._target.ask:
+                addresses = list(self._target.ask())
             found = first_to_answer(each for each in addresses if each not in strangers)
             if found is None:
                 strangers.clear()

@@ -21,8 +21,11 @@ from hangwatch.cli import (
     explain,
     history,
     inject,
+    options,
     report,
     run,
+    serve,
+    slurm,
     status,
     webhook,
 )
@@ -42,12 +45,16 @@ app.command()(attach.attach)
 app.command()(explain.explain)
 app.command()(report.report)
 app.command()(history.history)
+app.command()(serve.serve)
 app.command()(status.status)
 app.command()(dump.dump)
 app.command()(coordinator.coordinator)
 app.command()(agent.agent)
 app.command()(inject.inject)
 app.command()(webhook.webhook)
+app.command()(slurm.slurm)
+app.command(hidden=True)(slurm.slurm_leader)
+app.command(hidden=True)(slurm.slurm_agent)
 app.command()(doctor.doctor)
 
 
@@ -60,6 +67,8 @@ def _hangwatch(
     if version or context.invoked_subcommand is None:
         print(f"hangwatch {__version__}" if version else context.get_help())
         raise typer.Exit()
+    if context.invoked_subcommand in ("run", "slurm-leader"):
+        context.default_map = {context.invoked_subcommand: options.usable_defaults()}
 
 
 def main() -> None:

@@ -1,5 +1,4 @@
 import os
-from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -28,9 +27,8 @@ def agent(
 ) -> None:
     """The half that runs beside the ranks of one host."""
     options.become_a_service(outlive_signals=bool(run_id))
-    if run_id:  # a rank may have started us, and we would share the one core that it is bound to
-        with suppress(OSError):
-            os.sched_setaffinity(0, range(os.cpu_count() or 1))
+    if run_id:
+        options.use_every_core()
     from hangwatch.agent.host import AgentOptions, HostAgent
     from hangwatch.agent.stream import Target
     from hangwatch.coordinator import control

@@ -6,8 +6,9 @@ import re
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, get_args
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import msgspec
 import typer
@@ -244,6 +245,10 @@ def destinations_from(notify: list[str] | None, history: str) -> Destinations:
     """Checks the URLs, and takes them out of the environment that the job and hooks will get."""
     for name in (NOTIFY_VARIABLE, HISTORY_VARIABLE):
         os.environ.pop(name, None)
+    return _checked_destinations(notify, history)
+
+
+def _checked_destinations(notify: list[str] | None, history: str) -> Destinations:
     if history.strip():
         from hangwatch.history.database.url import checked
 
@@ -396,6 +401,32 @@ def policy_from(
     )
 
 
+def usable_defaults() -> dict[str, Any]:
+    """Returns those of a site or an outer run, less any that would keep the job from starting."""
+    from hangwatch.launch import defaults
+
+    checks: dict[str, Callable[[Any], object]] = {
+        "out": _writable,
+        "notify": lambda urls: _checked_destinations(urls, ""),
+        "history": lambda url: _checked_destinations(None, url),
+        "read_group": _group,
+    }
+    found = defaults.inherited()
+    for name in sorted(found.keys() & checks.keys()):
+        try:
+            checks[name](found[name])
+        except UserError as error:
+            say(f"going on without a default of the site or the outer run: {error}")
+            del found[name]
+    return found
+
+
+def _writable(out: str) -> None:
+    nearest = next(path for path in (Path(out), *Path(out).parents) if os.path.exists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise UserError(f"cannot write to {out}")
+
+
 def timeouts_from_environment() -> Timeouts:
     """Reads the table by which tests of real jobs shorten their waits. Users have `--timeout`."""
     try:
@@ -423,3 +454,9 @@ def become_a_service(outlive_signals: bool) -> None:
         ):
             signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def use_every_core() -> None:
+    """A rank or a task may have started us, and we would share the one core that it is bound to."""
+    with suppress(OSError):
+        os.sched_setaffinity(0, range(os.cpu_count() or 1))

@@ -6,12 +6,13 @@ from contextlib import suppress
 
 # To the coordinator.
 ENDING = "ending"  # the user or the scheduler is ending the job: save what there is, quickly
-EXITED = "exited"  # followed by the job's status
+EXITED = "exited"  # followed by the job's status, if it is known
 AGAIN = "again"  # the answer to JUDGED if a restart is wanted: clear the hosts for it
 LAST = "last"  # and if it is not
 
 # From it.
 SAVED = "saved"  # the answer to ENDING
+FAILED = "failed"  # ranks of a job have begun to fail
 BUSY = "busy"  # every second from EXITED on, as long as there is work left
 KILL = "kill"  # end the job, as --kill-after asked
 SWEEP = "sweep"  # a signal has not ended a job that was known to hang: end what is left of it
@@ -26,6 +27,8 @@ RANK = "rank"  # followed by its pid, and when it last handled a request to end,
 WAITING = "waiting"  # for the leader's decision; from the coordinator, for work on other hosts
 CLEAR = "clear"  # end all of the job, and answer CLEARED; it says CLEARING meanwhile
 CLEARING = "clearing"  # followed by nothing once it has sent SIGKILL, and "yes" until then
+
+INNER_RUN_FILE = "inner-run"  # in the folder of a run whose command has another `hangwatch run`
 
 CLEAR_S = 60.0  # for killed processes to go; freeing a GPU's memory can take long
 

@@ -1,6 +1,7 @@
 """Ties the parts together for one run, and keeps them ticking."""
 
 import asyncio
+import os
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -64,6 +65,8 @@ class Coordinator:
         self._downtime = DowntimeWatch(self.incident_log.earlier_run)
         self.watchers: dict[Job, Watcher] = {}
         self._tellers = Tellers()
+        self._inner_run_file = folder.path / control.INNER_RUN_FILE
+        self._failing: set[Job] = set()
         self._slowdowns: dict[Job, SlowdownWatcher] = {}
         self._baseline = _baseline_speed(plan.policy.baseline)
         self._longest: Throughput | None = None  # the job that the summary's speed is about
@@ -104,6 +107,11 @@ class Coordinator:
         return "running"
 
     @property
+    def has_inner_run(self) -> bool:
+        """Tells whether another `hangwatch run` inside the command watches in this one's place."""
+        return not self.jobs.all and os.path.exists(self._inner_run_file)
+
+    @property
     def tick_seconds(self) -> float:
         return min(self.hosts.interval / _TICKS_PER_BEAT, _TICK_S)
 
@@ -115,6 +123,10 @@ class Coordinator:
             suspended = True
         self._ticked = now
         self._meet_jobs()
+        failing = {job for job in self.jobs.all if job.size > 1 and job.census.failed}
+        if failing - self._failing:
+            self._tell(control.FAILED)
+        self._failing = failing
         split_rendezvous.regroup(self.jobs.all)
         self._summary.announce(self.jobs.all, now)
         silent_hosts = self.hosts.silent(now)
@@ -324,7 +336,7 @@ class Coordinator:
         count = sum(incident.verdict is not None for incident in self.incident_log.incidents)
         incidents = f"{count} incident{'s' * (count > 1)}" if count else "no incident"
         line = run_line(self._describe_run(), is_over=True)
-        if not self.unwatched:
+        if not (self.unwatched or self.has_inner_run):
             say(f"{line}; {incidents}: {self.plan.folder_name}")
         await asyncio.to_thread(self.incident_log.flush, kept)
 

@@ -9,7 +9,13 @@ from pathlib import Path
 import psutil
 
 import hangwatch
-from hangwatch.probe.settings import FORWARDED_VARIABLE, SECRET_VARIABLE, VARIABLE, Settings
+from hangwatch.probe.settings import (
+    FORWARDED_VARIABLE,
+    SECRET_VARIABLE,
+    SITE_VARIABLE,
+    VARIABLE,
+    Settings,
+)
 
 _PACKAGE = Path(hangwatch.__file__).resolve().parent
 SITE = str(_PACKAGE / "probe" / "site")
@@ -31,7 +37,7 @@ def starter_script() -> str:
 
 
 def unwatched(env: Mapping[str, str]) -> dict[str, str]:
-    ours = (VARIABLE, FORWARDED_VARIABLE, SECRET_VARIABLE)
+    ours = (VARIABLE, FORWARDED_VARIABLE, SITE_VARIABLE, SECRET_VARIABLE)
     return {name: value for name, value in env.items() if name not in ours}
 
 

@@ -27,10 +27,14 @@ def _of_slurm(env: Mapping[str, str]) -> Rendezvous | None:
     nodes, job = env.get("SLURM_STEP_NODELIST"), env.get("SLURM_JOB_ID")
     if not nodes or not job or env.get("SLURM_STEP_NUM_TASKS", "1") == "1":
         return None
-    first = re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).partition(",")[0]
     # Jobs can share a node, so each step has a port of its own.
     step = zlib.crc32(os.fsencode(f"{job}.{env.get('SLURM_STEP_ID')}"))
-    return Rendezvous(job, Address(first, _SLURM_PORTS[step % len(_SLURM_PORTS)]))
+    return Rendezvous(job, Address(first_node(nodes), _SLURM_PORTS[step % len(_SLURM_PORTS)]))
+
+
+def first_node(nodes: str) -> str:
+    """Returns the first of Slurm's list, such as gpu[03-07,9],cpu1, which may be cut at a comma."""
+    return re.sub(r"\[(\d+)[^\]]*\]?", r"\1", nodes).partition(",")[0]
 
 
 def _of_torchrun(line: str, env: Mapping[str, str]) -> Rendezvous | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from hangwatch.agent.output import starts
 from hangwatch.bundle.folder import RunFolder
 from hangwatch.errors import UserError
-from hangwatch.launch import launchers, ports, reach, secret_transfer
+from hangwatch.launch import defaults, launchers, ports, reach, secret_transfer
 from hangwatch.launch.environment import own_command, watched
 from hangwatch.launch.events import Events
 from hangwatch.launch.helper import Helper
@@ -34,6 +34,7 @@ def run_job(
 ) -> int:
     """Returns the status to exit with. Raises UserError only before the job has started."""
     cluster, secret = _with_defaults(command, cluster or Cluster())
+    defaults.tell_outer_run()
     with ExitStack() as held:
         if rendezvous := cluster.coordinator:
             # The first to come on the coordinator's own host starts it, and the others join.
@@ -124,6 +125,7 @@ def _lead_attempt(
         plan.run.id, cluster.logs, agent_command, cluster.nccl_trace, list(cluster.own)
     )
     env = watched(os.environ, settings) | attempt_variables(plan.run.attempt)
+    env |= defaults.offer(folder.path, plan.policy, cluster.destinations, held)
     starts_agents = bool(cluster.listen and settings.agent_command)
     secret = read_secret(folder.secret)
     if starts_agents and not cluster.secret_file and reach.keeps_variables_private(command):

@@ -16,7 +16,7 @@ exec 2>>"$3"
 cd "$1" || exit
 file=$2
 shift 3
-unset HANGWATCH_PROBE OMPI_HANGWATCH_PROBE
+unset HANGWATCH_PROBE OMPI_HANGWATCH_PROBE HANGWATCH_SITE
 sh -c 'for try in 1 2 3 4 5 6 7 8; do "$@" && break; sleep 1; done' hangwatch "$@" &
 echo $! >"$file"
 """

@@ -1,4 +1,6 @@
-"""Starts the probe. site/sitecustomize.py imports this, once."""
+"""Starts the probe, once: for site/sitecustomize.py, or later for dormant.py."""
+
+from __future__ import annotations
 
 import os
 
@@ -32,12 +34,15 @@ def _settings() -> Settings:
     return settings
 
 
-def _start() -> None:
+def start(settings: Settings | None = None) -> None:
+    """Starts it with these settings, or else with those in the environment."""
+    safely(lambda: _start(settings or _settings()))
+
+
+def _start(settings: Settings) -> None:
     if FORWARDED_ATTEMPT_VARIABLE in os.environ:
         os.environ.setdefault(ATTEMPT_VARIABLE, os.environ[FORWARDED_ATTEMPT_VARIABLE])
-    imports.keep_current_folder()
     faults.start()
-    settings = _settings()
     folder = logs_path(settings.run_id, settings.logs_root)
     variables.install(folder)
     membership.start(settings)
@@ -47,7 +52,3 @@ def _start() -> None:
     handlers.install()
     imports.install()
     garbage.install()
-
-
-imports.provide_api()  # a script that uses it has to run even if the probe cannot
-safely(_start)

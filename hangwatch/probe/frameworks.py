@@ -154,6 +154,7 @@ FRAMEWORKS = {
     ),
     "jpype": Framework({"jpype": "process.faults"}),
     "jnius": Framework({"jnius": "process.faults"}),
+    "hangwatch": Framework(launchers=("hangwatch",)),
     "_hangwatch_probe": Framework(service_threads=("_hangwatch_probe",)),
     "multiprocessing": Framework(
         {"multiprocessing.pool": "process.pools", "multiprocessing.queues": "process.queues"},

@@ -22,6 +22,10 @@ from .process import exits, faults, threads, variables
 from .process.guard import safely, warn
 from .settings import ANCESTOR_VARIABLE, Settings, logs_folder, logs_path
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Callable
+
 _STARTED, _TRAINS, _JOINED = "started", "trains", "joined"
 
 _settings: Settings
@@ -30,6 +34,7 @@ _ancestor = ["", "", ""]
 _facts: dict[str, str] = {}
 _own: list[str] = []
 seat: Seat | None = None  # None: this process is no rank
+on_company: Callable[[], None] | None = None  # called when this process joins other ranks
 
 
 def start(settings: Settings) -> None:
@@ -172,6 +177,8 @@ def join(rank: int, size: int, world: str = "") -> bool:
         return seat is not None and seat.size == 1
     _sit(Seat(given.world if given else f"joined:{world}", rank, size), _JOINED)
     log.flag(layout.JOINED)
+    if on_company and size > 1:
+        on_company()
     if _settings.nccl_trace:
         from .native import nccl
 

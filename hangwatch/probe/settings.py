@@ -4,15 +4,23 @@ from __future__ import annotations
 
 import os
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Mapping
+
 VARIABLE = "HANGWATCH_PROBE"
 # Open MPI sends every OMPI_ variable to other hosts, and no others unless it is asked to.
 FORWARDED_VARIABLE = "OMPI_" + VARIABLE
+# The same settings from a site's prolog. They hold only where no `hangwatch run` has given any.
+SITE_VARIABLE = "HANGWATCH_SITE"
+LEADER_VARIABLE = "HANGWATCH_SITE_LEADER"  # the step that has the coordinator, and its node
 # For agents on hosts that cannot read the run's folder. Set only where it reaches no command line.
 SECRET_VARIABLE = "OMPI_HANGWATCH_SECRET"
 ATTEMPT_VARIABLE = "HANGWATCH_ATTEMPT"  # for the job itself
 FORWARDED_ATTEMPT_VARIABLE = "OMPI_" + ATTEMPT_VARIABLE
 # What a rank's descendants learn of it: its run, how far it got, its flight log's name, its seat.
 ANCESTOR_VARIABLE = "HANGWATCH_ANCESTOR"
+LEADER_FILE = "leader"  # has that variable, once a rank of a site's step has joined others
 AGENT_PID_FILE = "agent.pid"
 
 _SEPARATOR = "|"
@@ -49,6 +57,11 @@ class Settings:
         return cls(fields[0], fields[1], fields[2:], _NCCL_TRACE in parts, own)
 
 
+def settings_in(env: Mapping[str, str]) -> str:
+    """Returns the encoded settings under which a process is watched, or ""."""
+    return env.get(VARIABLE) or env.get(FORWARDED_VARIABLE) or env.get(SITE_VARIABLE, "")
+
+
 def _escaped(field: str) -> str:
     return field.replace("%", "%25").replace(_SEPARATOR, "%7C")
 
@@ -77,3 +90,18 @@ def logs_folder(run_id: str, root: str = "") -> str:
         if os.path.islink(folder) or os.geteuid() not in (found.st_uid, 0):
             raise PermissionError(f"{folder} belongs to another user") from None
     return folder
+
+
+def step_marker(pid: int) -> str:
+    """Names the link by which Slurm's epilog knows the folders of its own step.
+
+    It is in the session of the step's daemon. Its step id may be one that the job has inherited.
+    """
+    return f"step-{os.getsid(pid)}"
+
+
+def mark_step(folder: str, step_daemon: int) -> None:
+    try:
+        os.symlink(str(step_daemon), os.path.join(folder, step_marker(step_daemon)))
+    except FileExistsError:
+        pass

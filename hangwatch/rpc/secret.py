@@ -50,6 +50,11 @@ def agreed_secret(path: Path | None, job_id: str) -> str:
     if path:
         return read_secret(path)
     config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    return derived_secret(config, job_id)
+
+
+def derived_secret(config: str, job_id: str) -> str:
+    """Makes a job's secret from the user's key in the folder `config`, which it may create."""
     key = Path(config, "hangwatch", "secret")
     if not os.path.exists(key):
         draft = key.with_name(secrets.token_hex(8))

@@ -13,13 +13,12 @@ from contextlib import suppress
 import psutil
 
 from hangwatch.agent.system import proc
-from hangwatch.probe.settings import FORWARDED_VARIABLE, VARIABLE, Settings
+from hangwatch.probe.settings import Settings, settings_in
 
 
 def is_of_run(pid: int, env: Mapping[str, str], run_id: str) -> bool:
     """Tells whether a process of this host has inherited the run's variables."""
-    settings = env.get(VARIABLE) or env.get(FORWARDED_VARIABLE) or "|"
-    if Settings.decode(f"{settings}|").run_id != run_id:
+    if Settings.decode(f"{settings_in(env)}||").run_id != run_id:
         return False
     return proc.link(f"/proc/{pid}/ns/uts") == proc.link("/proc/self/ns/uts")
 

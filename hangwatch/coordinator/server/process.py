@@ -208,7 +208,8 @@ async def _watch(
                 awaits_job, hint_at = False, math.inf
             elif supervised and now >= hint_at and not coordinator.unwatched:
                 hint_at = math.inf
-                say(_NO_RANKS_HINT)
+                if not coordinator.has_inner_run:
+                    say(_NO_RANKS_HINT)
             expected = supervised or awaits_job or coordinator.hosts.has_joined_runs
             if expected or any(job.is_alive for job in coordinator.jobs.all):
                 alive_at = now
@@ -220,6 +221,6 @@ async def _watch(
         if word == control.ENDING:
             await coordinator.job_is_ending()
         elif word == control.EXITED:
-            return int(rest)
+            return int(rest) if rest else None
         else:  # `hangwatch run` was killed. The job goes on, and so do we.
             supervised = False

@@ -18,14 +18,18 @@ def in_subinterpreter():  # type: ignore[no-untyped-def]
 
 def start_probe():  # type: ignore[no-untyped-def]
     wanted = os.environ.get("HANGWATCH_PROBE") or os.environ.get("OMPI_HANGWATCH_PROBE")
-    if not wanted or PROBE in sys.modules or sys.version_info < (3, 8):
+    if not (wanted or os.environ.get("HANGWATCH_SITE")):
+        return
+    if PROBE in sys.modules or sys.version_info < (3, 8):
         return
     if in_subinterpreter():  # type: ignore[no-untyped-call]
         return
     package = sys.modules[PROBE] = type(sys)(PROBE)
     package.__path__ = [os.path.dirname(os.path.realpath(HERE))]  # a pod comes by a link
     try:
-        __import__(PROBE + ".boot")
+        __import__(PROBE + ".finders", fromlist=["install"]).install()
+        starter = ".boot" if wanted else ".dormant"
+        __import__(PROBE + starter, fromlist=["start"]).start()
     except Exception as error:
         sys.stderr.write("hangwatch: the probe did not load (%r); the job goes on\n" % (error,))
 

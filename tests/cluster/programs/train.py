@@ -1,7 +1,7 @@
 """An all-reduce loop that a test steers through files in the working folder.
 
-`block.RANK` makes that rank wait on a lock for ever, and `finish` ends the job. Rank 0 keeps the
-step in the size of `steps`.
+`block.RANK` makes that rank wait on a lock for ever, `raise.RANK` makes it fail, and `finish` ends
+the job. Rank 0 keeps the step in the size of `steps`.
 """
 
 import os
@@ -53,6 +53,8 @@ def load_batch():
         lock = threading.Lock()
         lock.acquire()
         lock.acquire()
+    if os.path.exists(f"raise.{rank}"):
+        raise KeyError("label")
 
 
 def step():

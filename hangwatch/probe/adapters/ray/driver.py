@@ -20,6 +20,9 @@ _SITE = os.path.join(os.path.dirname(membership.__file__), "site")
 
 def with_probe(runtime_env: Any, variable: str) -> dict[str, Any]:
     """Returns the workers' runtime environment with the two variables that turn the probe on."""
+    settings = os.environ.get(VARIABLE) or os.environ.get(FORWARDED_VARIABLE)
+    if not settings:  # it is a site that watches, and that reaches the workers by itself
+        return {**runtime_env}
     ray, own = sys.modules["ray"], dict(runtime_env.get("env_vars") or {})
     jobs = ray.get_runtime_context().runtime_env.get("env_vars") if ray.is_initialized() else None
     # Ray fills in the last from the node on which the worker starts. Where that has none, Ray
@@ -28,7 +31,7 @@ def with_probe(runtime_env: Any, variable: str) -> dict[str, Any]:
     if _SITE not in path.split(os.pathsep):
         path = _SITE + os.pathsep + path
     own["PYTHONPATH"] = path
-    own[variable] = os.environ.get(VARIABLE) or os.environ[FORWARDED_VARIABLE]
+    own[variable] = settings
     return {**runtime_env, "env_vars": own}
 
 

@@ -1,0 +1,1 @@
+"""Watches every step of a Slurm cluster, from its TaskProlog and TaskEpilog."""
