@@ -8,6 +8,7 @@ from pathlib import Path
 from cachetools import TTLCache
 
 import hangwatch
+from hangwatch import signalling
 from hangwatch.errors import UserError
 from hangwatch.serve import report_process
 from hangwatch.serve.sighting import Location
@@ -58,7 +59,7 @@ def _made(location: Location, is_over: bool) -> str:
     try:
         html, _ = process.communicate(timeout=_LONGEST_S)
     except subprocess.TimeoutExpired:
-        process.kill()  # and no wait, since a dead file server may hold it for ever
+        signalling.kill_own(process)  # and no wait, since a dead file server may hold it for ever
         return ""
     if process.returncode or len(html) >= _KEPT_CHARACTERS:
         return ""
