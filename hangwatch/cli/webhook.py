@@ -72,9 +72,9 @@ def webhook(
 
 
 def _switch(text: str) -> bool:
-    if text.strip().lower() not in ("true", "false"):
+    if text.lower() not in ("true", "false"):
         raise UserError("give true or false")
-    return text.strip().lower() == "true"
+    return text.lower() == "true"
 
 
 def _port(text: str) -> int:
@@ -104,11 +104,16 @@ def settings_for(site: Choices, annotations: Mapping[str, str]) -> "tuple[Settin
         try:
             if name not in _READERS:
                 raise UserError(f"there is no such option; choose from {', '.join(_READERS)}")
-            chosen = replace(choices, **{name.replace("-", "_"): _READERS[name](text)})
+            chosen = replace(choices, **{name.replace("-", "_"): _READERS[name](text.strip())})
             chosen.settings()
             choices = chosen
         except UserError as error:
             warnings.append(f"hangwatch/{name} is ignored, and the job only observed: {error}")
     if warnings:  # the annotation may have been meant to keep the job from being ended
         choices = replace(choices, kill_after=None, restart="0")
-    return choices.settings(), warnings
+    settings, defaults = choices.settings(), {}
+    for option in settings.run_options:
+        name = option.removeprefix("--").partition("=")[0]
+        if name in _READERS and name not in annotations:
+            defaults[option] = f"HANGWATCH_{name.upper().replace('-', '_')}"
+    return replace(settings, defaults=defaults), warnings

@@ -70,6 +70,8 @@ class Settings:
     out_pvc: str = ""
     ptrace: bool = False
     run_options: Sequence[str] = ()
+    # Those of them that are the site's, each with the variable by which a container overrides it.
+    defaults: Mapping[str, str] = field(default_factory=dict)
     ends_hangs: bool = False
     secret: SecretKey | None = None  # in place of the key that the job's kind gives
     secret_variables: Mapping[str, SecretKey] = field(default_factory=dict)
@@ -251,6 +253,7 @@ def sidecar(wiring: Wiring, main: Node, launcher: Node, settings: Settings) -> d
 def launcher_prefix(wiring: Wiring, main: Node, settings: Settings, may_lead: bool) -> list[str]:
     message = main.get("terminationMessagePath", str) or "/dev/termination-log"
     metrics_port = settings.metrics_port if may_lead else None
+    own = main.names("env")
     return [
         LAUNCHER,
         *([Quoted(f"--listen=:{settings.port}")] if wiring.key else []),
@@ -258,7 +261,7 @@ def launcher_prefix(wiring: Wiring, main: Node, settings: Settings, may_lead: bo
         f"--out={OUT}",
         f"--verdict-file={message}",
         *([Quoted(f"--metrics=:{metrics_port}")] if metrics_port else []),
-        *map(_as_text, settings.run_options),
+        *(_as_text(one) for one in settings.run_options if settings.defaults.get(one) not in own),
         Quoted("--"),
     ]
 

@@ -18,7 +18,7 @@ from hangwatch.kubernetes.kinds import (
     volcano,
 )
 from hangwatch.kubernetes.tree import Node
-from hangwatch.kubernetes.workload import OPT_OUT_ANNOTATION, Workload
+from hangwatch.kubernetes.workload import Workload, opts_out
 
 # By kind, and then by apiVersion.
 KINDS: dict[str, dict[str, Callable[[Workload], None]]] = {
@@ -81,7 +81,7 @@ def add_hangwatch(node: Node, settings: Settings) -> Workload:
     if version not in KINDS[kind]:
         raise node.error(f"only {kind}s of {' or '.join(KINDS[kind])} are supported", "apiVersion")
     workload = Workload(node, settings)
-    if workload.metadata.inner("annotations").is_off(OPT_OUT_ANNOTATION):
+    if opts_out(node):
         workload.note("its annotation leaves it unwatched")
     else:
         KINDS[kind][version](workload)

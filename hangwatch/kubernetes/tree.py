@@ -53,7 +53,7 @@ class Node:
             raise self.error(f"{self._path_of(key)} is missing")
         return found or kind()
 
-    def inner(self, key: str) -> Node:
+    def inner(self, key: str | int) -> Node:
         """Returns the mapping at `key` for reading only, or an empty one if it is absent."""
         found = self.get(key, dict) or CommentedMap()
         return Node(found, self._path_of(key), self._line_of(key), self.document)

@@ -21,29 +21,46 @@ RANK_WRAPPER_VARIABLES = ("OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_a
 _MPI_LAUNCHER = r"\b(?:mpirun|mpiexec|horovodrun|deepspeed)\b"
 OWN_RUN = r"\bhangwatch\s+run\b"
 _OWNER = "HANGWATCH_OWNER"
+_NO_OBJECTION = {"", "true", "yes", "y", "on", "1", "enabled"}
+
+
+def opts_out(holder: Node) -> bool:
+    """Takes any doubt for a no, since a job that is watched may be ended.
+
+    A label counts too, since that is what the same name is on a namespace.
+    """
+    metadata = holder.inner("metadata")
+    said = (metadata.inner(key).value.get(OPT_OUT_ANNOTATION) for key in ("annotations", "labels"))
+    return any(str(each).strip().lower() not in _NO_OBJECTION for each in said if each is not None)
+
+
+def _has_gpus(container: Node) -> bool:
+    limits = container.inner("resources").get("limits", dict)
+    return any(re.search("/(gpu|mig-)", str(name)) and str(limits[name]) != "0" for name in limits)
 
 
 class Pod:
     """A pod template, and the container in which it trains."""
 
     def __init__(self, template: Node, container: str | int = "") -> None:
-        """Takes the container's place or name. With no such name, it is kubectl's default one."""
+        """Takes the container's place or name.
+
+        With no such name, it is the one that is named for kubectl, or else the first with GPUs.
+        """
         self.template, self.spec = template, template.child("spec")
-        self._annotations = template.inner("metadata").inner("annotations")
+        self.opts_out = opts_out(template)
+        annotations = template.inner("metadata").inner("annotations")
         entries = self.spec.child("containers", list)
         if isinstance(container, str):
             names = [entries.get(at, dict).get("name") for at in range(len(entries.value))]
-            wanted = container, self._annotations.get(_DEFAULT_CONTAINER_ANNOTATION, str)
+            with_gpus = (name for at, name in enumerate(names) if _has_gpus(entries.inner(at)))
+            wanted = container, annotations.get(_DEFAULT_CONTAINER_ANNOTATION, str), *with_gpus
             container = next((names.index(name) for name in wanted if name in names), 0)
         self.main = entries.child(container)
 
     @property
     def has_hangwatch(self) -> bool:
         return containers.INSTALLER in self.spec.names("initContainers") or self.mentions(OWN_RUN)
-
-    @property
-    def opts_out(self) -> bool:
-        return self._annotations.is_off(OPT_OUT_ANNOTATION)
 
     @property
     def shares_processes(self) -> bool:

@@ -88,12 +88,36 @@ def test_what_a_controller_makes_is_left_alone_but_for_a_cronjobs_jobs(make, own
     "job",
     [
         annotated(plain_job(), inject="false", timeout="wrong"),
+        *(annotated(plain_job(), inject=no) for no in ("disabled", "false\n", '"false"', "flase")),
+        bare_pod() | {"metadata": {"name": "a", "labels": {"hangwatch/inject": "false"}}},
         plain_job(command=["hangwatch", "run", "--", "python", "train.py"]),
         plain_job(command=["sh", "-c"], args=["cd /app && python -m hangwatch run ./train"]),
     ],
 )
 def test_a_job_that_opts_out_or_is_wrapped_is_unchanged_in_silence(job):
     assert admitted(job) == (job, "")
+
+
+@pytest.mark.parametrize("yes", ["true", " True\n", "enabled", ""])
+def test_a_job_that_says_yes_or_nothing_is_watched(yes):
+    assert command(admitted(annotated(plain_job(), inject=yes))[0])[0] == LAUNCHER
+
+
+def test_a_jobsets_job_may_opt_out_in_its_own_template():
+    jobs = example("jobset")
+    for job in jobs["spec"]["replicatedJobs"]:
+        job["template"]["metadata"] = {"annotations": {"hangwatch/inject": "false"}}
+    assert admitted(jobs) == (jobs, "")
+
+
+@pytest.mark.parametrize(("named", "watched"), [("", "train"), ("proxy", "proxy")])
+def test_the_container_with_gpus_is_watched_unless_another_is_named(named, watched):
+    pod = bare_pod(resources={"limits": {"nvidia.com/gpu": "8"}})
+    pod["metadata"]["annotations"] = {"kubectl.kubernetes.io/default-container": named}
+    proxy = {"name": "proxy", "resources": {"limits": {"nvidia.com/gpu": "0"}}}
+    pod["spec"]["containers"].insert(0, proxy)
+    containers = admitted(pod)[0]["spec"]["containers"]
+    assert [each["name"] for each in containers if LAUNCHER in str(each)] == [watched]
 
 
 def with_spec(job, **fields):
@@ -108,6 +132,7 @@ def with_spec(job, **fields):
         (with_spec(bare_pod(), nodeSelector={"kubernetes.io/os": "windows"}), "only on Linux"),
         (bare_pod(stdin=True, tty=True), "interactive"),
         (plain_job(resources={"limits": {"memory": "0.4Gi"}}), "raise it to 512Mi"),
+        (with_spec(bare_pod(), resources={"limits": {"memory": "128Mi"}}), "raise it to 512Mi"),
         (plain_job(resources={"limits": {"ephemeral-storage": "1e8"}}), "raise it to 1024Mi"),
         (with_spec(plain_job(command=None), hostPID=True), "add 'command:'"),
         (with_spec(plain_job(), volumes=[{"name": "hangwatch"}]), "rename yours"),
@@ -124,13 +149,22 @@ def test_what_it_could_harm_or_cannot_handle_is_admitted_unchanged_with_a_warnin
 
 
 def test_annotations_override_the_sites_options_and_stay_text():
-    job = annotated(plain_job(), kill_after="1m", own="a, b", on_incident="echo $(A)")
+    job = annotated(plain_job(), kill_after="1m\n", own="a, b", on_incident="echo $(A)")
     job["spec"]["template"]["metadata"] = {
         "annotations": {"hangwatch/kill-after": "2m", "hangwatch/nccl-trace": "true"}
     }
     result, warnings = admitted(job, timeout="1h", kill_after="9m", read_group="7")
     expected = "--timeout=1h", "--kill-after=1m", "--nccl-trace", "--own=b", "--read-group=7"
     assert {*expected, "--on-incident=echo $$(A)"} <= set(command(result)) and not warnings
+
+
+def test_a_containers_variables_override_the_sites_options_but_not_its_annotations():
+    own = {"KILL_AFTER": "never", "TIMEOUT": "2h", "READ_GROUP": "8"}
+    job = plain_job(env=[{"name": f"HANGWATCH_{name}", "value": own[name]} for name in own])
+    site = {"kill_after": "1m", "timeout": "5m", "restart": "2", "read_group": "7"}
+    words = command(admitted(annotated(job, timeout="3h"), **site)[0])
+    assert words[-6:-3] == ["--timeout=3h", "--restart=2", "--read-group=7"]
+    assert "--kill-after" not in str(words)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from hangwatch.kubernetes.containers import (
 )
 from hangwatch.kubernetes.keys import Key
 from hangwatch.kubernetes.tree import Node
-from hangwatch.kubernetes.workload import Pod, Workload, launchers_and_servers
+from hangwatch.kubernetes.workload import Pod, Workload, launchers_and_servers, opts_out
 
 _VARIABLES = (
     label_variable(JOB, "jobset.sigs.k8s.io/jobset-name"),
@@ -46,7 +46,9 @@ def replicated_jobs(spec: Node, container: str = "") -> list[ReplicatedJob]:
         node = entries.child(at)
         job = node.child("template").child("spec")
         name = node.get("name", str, required=True)
-        found.append(ReplicatedJob(name, node, job, Pod(job.child("template"), container)))
+        pod = Pod(job.child("template"), container)
+        pod.opts_out |= opts_out(node.inner("template"))
+        found.append(ReplicatedJob(name, node, job, pod))
     return found[::-1]
 
 

@@ -19,7 +19,7 @@ def check(pod: Pod) -> None:
         raise UserError("hangwatch runs only on Linux")
     if pod.main.is_on("tty") and pod.main.is_on("stdin"):
         raise UserError("its container is an interactive session")
-    limits = pod.main.inner("resources").inner("limits")
+    limits = [holder.inner("resources").inner("limits") for holder in (pod.main, pod.spec)]
     for name, least in _LEAST_LIMITS.items():
-        if 0 < amount(limits, name) < least:
+        if any(0 < amount(each, name) < least for each in limits):
             raise UserError(f"its limit of {name} leaves no room; raise it to {least >> 20}Mi")
