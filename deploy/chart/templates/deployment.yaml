@@ -31,7 +31,7 @@ spec:
         {{- if $value }}
         - {{ printf "--%s" $name | quote }}
         {{- end }}
-        {{- else }}
+        {{- else if not (kindIs "invalid" $value) }}
         {{- range kindIs "slice" $value | ternary $value (list $value) }}
         {{- /* Helm would write a large number with an exponent, and Kubernetes expands $(NAME). */}}
         {{- $text := kindIs "string" . | ternary . (toJson .) }}
