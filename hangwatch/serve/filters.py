@@ -29,7 +29,7 @@ class Filters(NamedTuple):
             return False
         if self.host and not any(_is_host(name, self.host) for name in job.hosts):
             return False
-        if self.cause and self.cause not in map(_plain_cause, job.causes):
+        if self.cause and self.cause not in map(_plain_cause, (*job.causes, *job.kinds)):
             return False
         last = job.last.heard
         if job.state not in ("ended", "lost"):

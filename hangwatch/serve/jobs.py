@@ -35,6 +35,10 @@ class Job(NamedTuple):
         return self.attempts[-1].rows.run
 
     @property
+    def seconds(self) -> float:
+        return sum(each.rows.run.seconds for each in self.attempts)
+
+    @property
     def goodput(self) -> float | None:
         if len(self.attempts) == 1:
             return self.run.goodput
@@ -58,6 +62,14 @@ class Job(NamedTuple):
         if self.state == "stalled":
             found.append(self.run.cause)
         return list(dict.fromkeys(found))
+
+    @property
+    def kinds(self) -> set[str]:
+        """Returns those of the verdicts that `causes` comes from."""
+        found = {row.kind for each in self.attempts for row in each.rows.incidents}
+        if self.state == "stalled":
+            found.add("stall")
+        return found
 
     @property
     def stuck_since(self) -> float | None:

@@ -39,9 +39,18 @@ def _environment() -> Environment:
         "version": __version__,
         "path_of": path_of,
         "clock": _clock,
+        "nth_attempt": nth_attempt,
     }
     return made
 
 
 def _clock(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.gmtime(seconds))
+
+
+def nth_attempt(attempt: int) -> str:
+    """A bare number would mislead, since a message counts from 1 and a report from 0."""
+    place, suffix = attempt + 1, "th"
+    if place % 100 // 10 != 1:
+        suffix = {1: "st", 2: "nd", 3: "rd"}.get(place % 10, suffix)
+    return f"{place:,}{suffix} attempt"

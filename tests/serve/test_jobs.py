@@ -15,6 +15,7 @@ from hangwatch.serve.app import JOBS_A_PAGE
 from hangwatch.serve.database import DatabaseSource
 from hangwatch.serve.document import time_text
 from hangwatch.serve.folders import FolderSource
+from hangwatch.serve.pages import nth_attempt
 from tests.harness import ROOT, wait_until
 from tests.history import runs
 from tests.serve.site import client_of, database, put, states, summary_of
@@ -112,6 +113,14 @@ def test_a_job_is_all_its_attempts(site_of):
     assert job["hosts"] == ["login-1", "node-0", "node-7"]
     assert [(each["run"], each["cause"]) for each in job["incidents"]] == [("first", "exception")]
     assert "ValueError" in job["verdict"]
+    listed = site.get("/").text
+    assert "for 30 min" in listed and "in the 1st attempt" in listed
+    assert "<b>2nd attempt</b>" in site.get("/runs/second").text
+
+
+def test_attempts_are_named_by_their_places():
+    names = [nth_attempt(attempt).split()[0] for attempt in (2, 3, 10, 20, 111)]
+    assert names == ["3rd", "4th", "11th", "21st", "112th"]
 
 
 def test_filters_take_what_people_type(site_of):
@@ -130,6 +139,8 @@ def test_filters_take_what_people_type(site_of):
         ({"host": "node-10.example.org"}, "c"),
         ({"host": "gpu-9"}, "b"),
         ({"cause": "Rank Blocked"}, "a"),
+        ({"cause": "hang"}, "a"),
+        ({"cause": "CRASH"}, "b"),
         ({"since": "1 minute"}, "a"),
         ({"since": "7 Days ago"}, "ab"),
         ({"since": "7d", "user": "alice"}, "a"),
