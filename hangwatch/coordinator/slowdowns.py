@@ -45,7 +45,11 @@ class SlowdownWatcher:
         self._notices = 0
 
     async def tick(self, beat: float) -> None:
-        if not self._busy.locked():
+        if self._busy.locked():
+            return
+        if self._open and not self.throughput.job.is_alive:  # its command may go on for long
+            await self.job_has_exited()
+        else:
             async with self._busy:
                 await self._advance(beat)
 
@@ -129,6 +133,7 @@ class SlowdownWatcher:
             return
         self._count(reported)
         if reported.streak.are_slow[-1]:
+            reported.bundle.incident.aftermath = ("the job was still slow when its ranks exited.",)
             await self._incident_log.save(reported.bundle)
         else:
             await self._incident_log.resolve(reported.bundle, reported.streak.ended_after)

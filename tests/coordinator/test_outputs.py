@@ -6,14 +6,14 @@ import os
 import tempfile
 import threading
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 from msgspec.structs import replace
 
 from hangwatch.bundle.folder import RunFolder
 from hangwatch.bundle.read import read_bundle
-from hangwatch.coordinator import control, watcher
+from hangwatch.coordinator import control, slowdowns, watcher
 from hangwatch.coordinator.outputs import disk
 from hangwatch.coordinator.outputs.error_log import surviving
 from hangwatch.coordinator.server.metrics import RoleLabels, readings
@@ -95,18 +95,30 @@ def test_each_distinct_error_is_logged_once_and_all_are_counted(tmp_path, monkey
     assert capfd.readouterr().err.count("an internal error") == 1
 
 
-def test_a_slowdown_is_no_longer_open_once_the_job_has_left_its_loop(tmp_path):
+@pytest.mark.parametrize("end", ["another loop", "ranks exited", "crash"])
+def test_a_slowdown_is_no_longer_open_once_the_job_has_left_its_loop(tmp_path, end):
     def open_incidents():
         return {name: value for name, _, value in readings(coordinator, RoleLabels())}[
             "incidents_open"
         ]
 
-    coordinator, incident = Rig(tmp_path).coordinator, slowdown().incident
+    rig, incident = Rig(tmp_path), slowdown().incident
+    rig.beat(*blocked())
+    coordinator = rig.coordinator
     incident.resolved = False
     coordinator.incident_log.incidents.append(incident)
     assert [(labels["kind"], count) for labels, count in open_incidents()] == [("slowdown", 1)]
-    incident.aftermath = ("the job went on to another loop.",)
-    assert open_incidents() == []
+    speed = slowdowns.SlowdownWatcher(Mock(), Mock(), AsyncMock())
+    streak = speed.throughput.pace.streak = Mock(are_slow=[True], has_recovered=False)
+    speed._open = slowdowns._Open(streak, Mock(incident=incident))
+    if end == "another loop":
+        speed.throughput.pace.streak = None
+    elif end == "ranks exited":
+        speed.throughput.job.is_alive = False
+    else:
+        rig.beat(*(replace(state, life="gone") for state in blocked()))
+    asyncio.run(speed.tick(1.0))
+    assert open_incidents() == [] and not incident.resolved
 
 
 def test_heartbeats_are_taken_in_during_a_diagnosis(tmp_path, monkeypatch, gate):

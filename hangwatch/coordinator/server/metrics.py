@@ -54,7 +54,8 @@ def readings(coordinator: Coordinator, labels: RoleLabels) -> Iterator[Reading]:
     unresolved = Counter(
         (each.verdict.kind, each.verdict.cause)
         for each in incidents
-        if each.verdict and _is_open(each)
+        # Nothing follows the speed of a job that has crashed.
+        if each.verdict and _is_open(each) and (living or each.verdict.kind != "slowdown")
     )
     yield "ranks_expected", "Ranks in the running jobs.", sum(size for size, _ in jobs)
     yield "ranks_seen", "Of those, the ones that an agent has reported.", len(states)
