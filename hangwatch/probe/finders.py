@@ -47,8 +47,16 @@ class _CurrentFolderFinder(Finder):
         from importlib.machinery import PathFinder
 
         spec = None if path is not None else PathFinder.find_spec(name, [self._folder])
-        # Any folder would pass for a namespace package, such as the logs in wandb/.
-        return spec if spec and spec.loader else None
+        if spec and (spec.loader or _holds_code(os.path.join(self._folder, name))):
+            return spec
+        return None
+
+
+def _holds_code(folder: str) -> bool:
+    """Tells a namespace package from any other folder, such as the logs in wandb/."""
+    from glob import escape, glob
+
+    return any(glob(os.path.join(escape(folder), part)) for part in ("*.py", "*/*.py"))
 
 
 def install() -> None:

@@ -106,10 +106,13 @@ def test_a_script_that_extends_an_unset_pythonpath_still_gets_the_current_folder
 ):
     (jobs.folder / "project").mkdir()
     (jobs.folder / "project/own.py").touch()
-    source = "from importlib.util import find_spec; print('result', bool(find_spec('own')))"
+    (jobs.folder / "project/namespace").mkdir()
+    (jobs.folder / "project/namespace/own.py").touch()
+    found = "*(bool(find_spec(name)) for name in ('own', 'namespace'))"
+    source = f"from importlib.util import find_spec; print('result', {found})"
     script = f"cd {jobs.folder}/project; {line} {python_in('mpich')} {jobs.script(source)}"
     assert_unharmed(jobs, "sh", "-c", script, env={"PYTHONPATH": ""})
-    assert results(jobs.started[-1]) == [f" {is_found}"]
+    assert results(jobs.started[-1]) == [f" {is_found} {is_found}"]
 
 
 def test_a_folder_of_logs_is_no_package_for_a_script_that_leaves_the_current_folder_out(jobs):
