@@ -81,6 +81,7 @@ class HostAgent:
         self.is_clearing = False  # and that may yet come about
         self.on_rank: Callable[[int, float], None] = lambda *_: None
         self._endings = Endings("", self.on_rank)
+        self.last_seen: list[RankState] = []
         self.last_told: list[RankState] = []
         self._is_signing_off = False
         self._leave_by = float("inf")
@@ -406,6 +407,7 @@ class HostAgent:
         if self._timer.send(partial(self.stream.send, heartbeat), states, now) and self._discovery:
             self._discovery.forget_predecessors(now)
             self.last_told = states or self.last_told
+        self.last_seen = states or self.last_seen
 
     def _start_samples(self) -> None:
         self._profiler.tick(self._agents)

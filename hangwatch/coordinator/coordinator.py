@@ -190,7 +190,7 @@ class Coordinator:
 
     def _matters(self, job: Job) -> bool:
         """Tells a job from a lone process beside it that records nothing, like TensorBoard."""
-        if job.is_stray:
+        if job.is_stray or (self.plan.policy.only_joined and not job.has_joined):
             return False
         if job.size > 1 or job.has_progressed:
             return True

@@ -87,6 +87,11 @@ class Job:
             return ""
         return next(iter(names), "")
 
+    @property
+    def has_joined(self) -> bool:
+        """Whether it has several ranks that have at least begun to meet."""
+        return self.size > 1 and any(state.joined for state in self.states.values())
+
     def is_restart(self, newcomer: RankState) -> bool:
         """Tells a new attempt from the real rank that follows a script's Python of preparation."""
         old = self.states.get(newcomer.rank)

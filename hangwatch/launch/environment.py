@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 import hangwatch
+from hangwatch.probe.launchers import BELOW_LAUNCHER
 from hangwatch.probe.settings import (
     FORWARDED_VARIABLE,
     SECRET_VARIABLE,
@@ -41,11 +42,11 @@ def unwatched(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if name not in ours}
 
 
-def _as_given(env: Mapping[str, str]) -> dict[str, str]:
-    """Takes back the LC_CTYPE that Python sets for itself in the C locale."""
-    given = psutil.Process().environ()
-    restored = {name: value for name, value in env.items() if name != "LC_CTYPE"}
-    return restored | {name: given[name] for name in given.keys() & {"LC_CTYPE"}}
+def as_given(env: Mapping[str, str]) -> dict[str, str]:
+    """Takes back what Python sets for itself in the C locale, and an outer run's probe in us."""
+    given, added = psutil.Process().environ(), {"LC_CTYPE", BELOW_LAUNCHER}
+    restored = {name: value for name, value in env.items() if name not in added}
+    return restored | {name: given[name] for name in given.keys() & added}
 
 
 def with_probe_path(env: Mapping[str, str]) -> dict[str, str]:
@@ -56,4 +57,4 @@ def with_probe_path(env: Mapping[str, str]) -> dict[str, str]:
 
 def watched(env: Mapping[str, str], settings: Settings) -> dict[str, str]:
     value = settings.encode()
-    return {**with_probe_path(_as_given(env)), VARIABLE: value, FORWARDED_VARIABLE: value}
+    return {**with_probe_path(as_given(env)), VARIABLE: value, FORWARDED_VARIABLE: value}

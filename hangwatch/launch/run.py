@@ -12,18 +12,25 @@ from hangwatch.agent.output import starts
 from hangwatch.bundle.folder import RunFolder
 from hangwatch.errors import UserError
 from hangwatch.launch import defaults, launchers, ports, reach, secret_transfer
-from hangwatch.launch.environment import own_command, watched
+from hangwatch.launch.environment import as_given, own_command, watched
 from hangwatch.launch.events import Events
 from hangwatch.launch.helper import Helper
 from hangwatch.launch.rendezvous import default_rendezvous
 from hangwatch.launch.restarts import Follower, Leader
 from hangwatch.launch.setup import Cluster, open_run
-from hangwatch.launch.start import CannotStart
+from hangwatch.launch.start import CannotStart, become_job
 from hangwatch.launch.supervisor import CalledOff, Supervisor
 from hangwatch.model.plan import Plan, Policy
 from hangwatch.os_text import as_text
 from hangwatch.probe.agent_starter import claim_host
-from hangwatch.probe.settings import SECRET_VARIABLE, Settings, attempt_variables, logs_folder
+from hangwatch.probe.launchers import seats
+from hangwatch.probe.settings import (
+    FORWARDED_VARIABLE,
+    SECRET_VARIABLE,
+    Settings,
+    attempt_variables,
+    logs_folder,
+)
 from hangwatch.rpc.address import Address
 from hangwatch.rpc.secret import agreed_secret, create_secret, read_secret
 from hangwatch.terminal import say
@@ -34,6 +41,8 @@ def run_job(
 ) -> int:
     """Returns the status to exit with. Raises UserError only before the job has started."""
     cluster, secret = _with_defaults(command, cluster or Cluster())
+    if not cluster.coordinator and _is_a_rank_of_an_outer_run():
+        become_job(command, as_given(os.environ))
     defaults.tell_outer_run()
     with ExitStack() as held:
         if rendezvous := cluster.coordinator:
@@ -52,6 +61,13 @@ def run_job(
         else:
             listen = None
         return _lead(command, out, policy, replace(cluster, listen=listen), secret)
+
+
+def _is_a_rank_of_an_outer_run() -> bool:
+    """Alone, it would see one rank of the job. The outer run sees them all."""
+    kinds = ("openmpi:", "hydra:", "horovod:")
+    ours = [seat for seat in seats(os.environ, os.getpid()) if seat.world.startswith(kinds)]
+    return FORWARDED_VARIABLE in os.environ and any(seat.size > 1 for seat in ours)
 
 
 def _with_defaults(command: Sequence[str], cluster: Cluster) -> tuple[Cluster, str]:

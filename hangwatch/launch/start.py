@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Collection, Mapping, Sequence
+from typing import NoReturn
 
 from hangwatch.errors import UserError
 
@@ -47,6 +48,15 @@ def start_job(command: Sequence[str], env: Mapping[str, str], mask: Collection[i
         raise CannotStart(command[0], error) from None
     job.returncode = 0  # the supervisor reaps it, so subprocess must not
     return job.pid
+
+
+def become_job(command: Sequence[str], env: Mapping[str, str]) -> NoReturn:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], list(command), env)
+    except OSError as error:
+        raise CannotStart(command[0], error) from None
 
 
 def _is_text(path: str) -> bool:

@@ -20,6 +20,7 @@ class Policy(Record):
     restart: int = 0  # how often the command may be started again
     timeouts: Timeouts = Timeouts()
     page_url: str = ""  # where `hangwatch serve` shows this run, without a final slash
+    only_joined: bool = False  # judge only ranks that have joined others, as a site does
     read_group: int | None = None  # the id of a group that may read the run's folder
 
 

@@ -1,4 +1,4 @@
-"""The two things that hangwatch asks of Slurm."""
+"""What hangwatch asks of Slurm."""
 
 import os
 import subprocess
@@ -14,6 +14,17 @@ def is_ending(job_id: str) -> bool:
         return f"{job_id} COMPLETING" in _run(words, _SQUEUE_S).stdout.splitlines()
     except (OSError, subprocess.TimeoutExpired):
         return False
+
+
+def stderr_file(job_id: str) -> str:
+    """Returns the file that Slurm has given a batch job, or nothing."""
+    try:
+        said = _run(["scontrol", "show", "job", job_id], _SQUEUE_S).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    # For the id of an array, it lists all the jobs of the array.
+    record = f"\n{said}".partition(f"\nJobId={job_id} ")[2]
+    return record.partition("StdErr=")[2].partition("\n")[0]
 
 
 def requeue(job_id: str) -> str:

@@ -61,7 +61,9 @@ def _as_slurm_allows(policy: Policy, leading: LeadingStep) -> Policy:
     """We did not start the job, so we can end only its ranks, and requeue only a batch job."""
     timeouts = msgspec.structs.replace(policy.timeouts, deaths_heard=DEATHS_HEARD_S)
     restart = policy.restart * leading.is_batch
-    return msgspec.structs.replace(policy, kill="ranks", restart=restart, timeouts=timeouts)
+    return msgspec.structs.replace(
+        policy, kill="ranks", only_joined=True, restart=restart, timeouts=timeouts
+    )
 
 
 def _attempt_before(leading: LeadingStep) -> Run | None:

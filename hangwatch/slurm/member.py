@@ -14,6 +14,7 @@ from hangwatch.agent.host import AgentOptions, HostAgent
 from hangwatch.agent.stream import Target
 from hangwatch.agent.system import proc
 from hangwatch.launch.rendezvous import first_node
+from hangwatch.model.rank import RankState
 from hangwatch.model.timeouts import Timeouts
 from hangwatch.os_text import as_text
 from hangwatch.probe.flightlog import layout
@@ -98,7 +99,11 @@ class Member:
     def _has_more_to_tell(self) -> bool:
         if self._may_leave:
             return False
-        if not self._agent.stream.is_up:
-            return time.monotonic() - self._began < _CONNECT_S
-        told = self._agent.last_told
-        return not told or any(state.life != "gone" or state.has_failed for state in told)
+        if self._agent.stream.is_up:
+            return not _have_finished(self._agent.last_told)
+        is_starting = time.monotonic() - self._began < _CONNECT_S
+        return is_starting and not _have_finished(self._agent.last_seen)
+
+
+def _have_finished(states: list[RankState]) -> bool:
+    return bool(states) and all(state.life == "gone" and not state.has_failed for state in states)

@@ -5,7 +5,19 @@ case $HANGWATCH_OFF in
   '' | 0 | [Ff]alse | FALSE | [Nn]o | NO) ;;
   *) printf 'unset %s\n' HANGWATCH_SITE HANGWATCH_SITE_LEADER; exit 0 ;;
 esac
-# The job's owner has wrapped it already.
+
+# A batch script that a task has submitted inherits that task's step id.
+step=${SLURM_STEP_ID-batch}
+while read -r cgroup; do
+  case $cgroup in */step_batch*) step=batch ;; esac
+done </proc/self/cgroup
+# It also inherits the variables of any run around its submitter, which does not watch it.
+if [ "$step" = batch ]; then
+  unset HANGWATCH_PROBE OMPI_HANGWATCH_PROBE OMPI_HANGWATCH_SECRET
+  printf 'unset %s\n' HANGWATCH_PROBE OMPI_HANGWATCH_PROBE HANGWATCH_ATTEMPT \
+    OMPI_HANGWATCH_ATTEMPT OMPI_HANGWATCH_SECRET
+fi
+# The job's owner has wrapped this step already.
 [ -z "$HANGWATCH_PROBE$OMPI_HANGWATCH_PROBE" ] || exit 0
 [ -x "$hangwatch_python" ] && [ -r "$hangwatch_site/sitecustomize.py" ] || exit 0
 
@@ -19,11 +31,6 @@ case :$PYTHONPATH: in
     printf 'export PYTHONPATH=%s\n' "$hangwatch_site${PYTHONPATH:+:}${PYTHONPATH:-/}"
     ;;
 esac
-# A batch script that a task has submitted inherits that task's step id.
-step=${SLURM_STEP_ID-batch}
-while read -r cgroup; do
-  case $cgroup in */step_batch*) step=batch ;; esac
-done </proc/self/cgroup
 run=slurm${SLURM_JOB_ID}s$step
 printf 'export HANGWATCH_SITE=%s\n' "$run||$hangwatch_agent|$run"
 printf 'export HANGWATCH_DEFAULTS=%s\n' "$hangwatch_defaults"
@@ -44,6 +51,6 @@ HANGWATCH_SITE_LEADER=$leader HANGWATCH_DEFAULTS=$hangwatch_defaults command -p 
   cd "$1" && command -p flock --nonblock 3 || exit
   "$2" -E -S -m hangwatch.slurm.door "$3" "$work" "$4" &
   echo $! >&3
-' hangwatch "$hangwatch_root" "$hangwatch_python" "$PPID" "$pid_file" \
+' hangwatch "$hangwatch_root" "$hangwatch_python" "$SLURM_TASK_PID" "$pid_file" \
   </dev/null >/dev/null 2>&1 3>>"$pid_file"
 exit 0

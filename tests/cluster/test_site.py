@@ -28,7 +28,11 @@ def site():
         (shared / "runs").mkdir()
         (shared / "runs").chmod(0o1777)
         set_up = [*HANGWATCH, "slurm", shared / "hangwatch", "--out", shared / "runs"]
-        start_slurm(network, network.head.run(*set_up).stdout)
+        lines = network.head.run(*set_up).stdout
+        own = shared / "own-prolog"  # which the site had before
+        own.write_text(f"#!/bin/sh\n{shared}/hangwatch/prolog\nexit 0\n")
+        own.chmod(0o755)
+        start_slurm(network, lines.replace(f"{shared}/hangwatch/prolog", str(own)))
         yield network
     finally:
         network.close()
@@ -178,6 +182,21 @@ def test_a_user_can_opt_out_and_a_wrapped_job_is_watched_once(alice, bob):
     assert bob.end() == "FAILED"
     assert (bob.output().count("HANG"), bob.output().count(WATCHING)) == (1, 1)
     assert_blames_the_lock(bob.report()["incidents"][0], 3, "node2")
+
+
+def test_only_ranks_are_judged_in_a_job_that_a_wrapped_one_has_submitted(alice):
+    alice.touch("finish")
+    upload = f"{tool('torch')} -c 'import mpi4py, time; time.sleep(6)'"
+    script = f"""
+        exec >own.log 2>&1
+        export HANGWATCH_TIMEOUT=3s HANGWATCH_KILL_AFTER=0
+        mpirun -n 2 {train()}
+        {upload}
+    """
+    alice.submit(script, "--ntasks=2", "--export=ALL,HANGWATCH_PROBE=gone||")
+    assert alice.end() == "COMPLETED"
+    assert alice.report()["incidents"] == []
+    assert "no incident" in alice.output()
 
 
 def test_srun_alone_is_watched_and_its_user_may_have_it_ended(site, alice):

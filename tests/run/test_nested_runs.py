@@ -59,6 +59,15 @@ def test_the_inner_runs_own_options_come_first(jobs):
     assert (job.bundles(), len(list(job.folder.glob("own/*/*.zip")))) == ([], 1)
 
 
+def test_a_run_around_each_rank_leaves_the_watching_to_the_outer_one(jobs):
+    *launcher, python = mpirun(2)
+    job = jobs.run(*launcher, *RUN, "--", python, jobs.script(BLOCKS), options=["--kill-after=0"])
+    assert job.wait() == 124
+    report = job.report()
+    assert [run["ranks_seen"] for run in report["runs"]] == [2]
+    assert [incident["cause"] for incident in report["incidents"]] == ["rank-blocked"]
+
+
 def test_a_sites_default_that_does_not_work_here_stops_no_job(jobs, tmp_path):
     broken = {"out": ["/dev/null/runs"], "read_group": ["no-such-group"], "notify": ["http://"]}
     (tmp_path / "defaults").write_text(defaults.encode(broken))
