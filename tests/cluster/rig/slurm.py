@@ -15,8 +15,7 @@ AuthType=auth/none
 CredType=cred/none
 ProctrackType=proctrack/cgroup
 TaskPlugin=task/none
-SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectType={select}
 MpiDefault=pmix
 MailProg=/bin/true
 StateSaveLocation=/var/spool/slurmctld
@@ -30,10 +29,13 @@ PartitionName=all Nodes=ALL Default=YES
 
 
 def start_slurm(network, site=""):
-    """`site` has more lines for slurm.conf."""
+    """`site` has more lines for slurm.conf. With those, jobs share nodes."""
+    select = "select/cons_tres\nSelectTypeParameters=CR_CPU" if site else "select/linear"
     workers = network.hosts[1:]
     nodes = "\n".join(f"NodeName={n.name} NodeAddr={network.address(n)} CPUs=8" for n in workers)
-    config = CONFIG.format(head=network.address(network.head), nodes=nodes, site=site)
+    config = CONFIG.format(
+        head=network.address(network.head), nodes=nodes, site=site, select=select
+    )
     for host in network.hosts:
         host.write("/etc/slurm/slurm.conf", config)
         host.write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\n")
