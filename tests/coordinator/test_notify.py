@@ -140,7 +140,9 @@ def test_a_server_that_never_answers_holds_up_no_kill(jobs, server):
     job = jobs.run(sys.executable, jobs.script(PAUSES), options=options)
     assert job.wait() == 124
     assert job.stderr.index("exit status 124") < job.stderr.index("1 message did not reach")
-    assert [post["action"] for post in server.posts] == ["end-job"]
+    # The request's own timeout may come just before the exit, and it is then sent again.
+    assert server.posts[0]["action"] == "end-job"
+    assert all(post == server.posts[0] for post in server.posts)
 
 
 @pytest.mark.real

@@ -98,6 +98,8 @@ def test_a_broadcast_among_ddps_all_reduces_is_a_mismatch_that_torchfrtrace_find
 def test_a_failed_gpu_is_named_with_no_plugin_and_again_from_the_dumps(fault, back_end):
     job = fault("fail_a_gpu", ranks=3, options=["--timeout", "5s"], **back_end)
     incident = job.incident()
+    if len(incident["ranks"]) == 1:  # from a cold disk, the launcher's import takes over 5 s too
+        incident = job.incident(2)
     assert blamed(incident)[:2] == ("gpu-stuck", [1])
     explained = hangwatch("explain", copy_of_dumps(job, incident), "--format=json")
     assert blamed(json.loads(explained.stdout)["incidents"][0])[:2] == ("gpu-stuck", [1])

@@ -14,7 +14,8 @@ HANGS = """
     def then(rank):
         os.environ["JUDGE_API_KEY"] = late = "-".join(["planted", "by", "rank", str(rank)])
         early = os.environ["HF_TOKEN"]
-        print(f"rank {rank} uses {early[:9]}\\x1b[1m{early[9:]} and {late}", flush=True)
+        line = f"rank {rank} uses {early[:9]}\\x1b[1m{early[9:]} and {late}\\n"
+        os.write(1, line.encode())  # in one piece, or another rank's line could cut in
         if rank == 1:
             signal.pause()
         average()
