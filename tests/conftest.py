@@ -10,17 +10,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # The fixtures that start a job, a browser or another process that takes seconds.
-_REAL = {
-    "jobs",
-    "started",
-    "installed",
-    "browser",
-    "samples",
-    "spinner",
-    "build_nvml",
-    "network",
-    "cluster",
-}
+_REAL = {"jobs", "started", "installed", "browser", "samples", "spinner", "build_nvml"}
+# Every test here starts hosts, whatever its fixtures are called.
+_CLUSTER = "tests/cluster/"
 # The real jobs of `make test`, which need only the basic environments.
 _BASIC = (
     "tests/explain/",
@@ -38,7 +30,7 @@ _LONGEST = (
     "tests/systems/test_ray.py",
     "tests/frameworks/test_torch.py",
     "tests/nccl/test_torch.py",
-    "tests/cluster/",
+    _CLUSTER,
     "tests/frameworks/test_horovod.py",
     "tests/why/test_chains.py",
     "tests/postmortem/test_crashes.py",
@@ -59,7 +51,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "replayed" in item.fixturenames:
             item.add_marker("recorded")
-        elif _REAL & set(item.fixturenames):
+        elif _REAL & set(item.fixturenames) or item.nodeid.startswith(_CLUSTER):
             item.add_marker("real")
         if item.get_closest_marker("real") and not item.nodeid.startswith(_BASIC):
             item.add_marker("extra")
