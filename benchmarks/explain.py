@@ -1,13 +1,14 @@
 """`hangwatch explain` on real dumps, on made-up dead jobs, and on large input.
 
-The dumps from real GPUs are NVIDIA's. Set REAL_DUMPS to a folder that has two of the folders of
-nvidia-resiliency-ext's tests/attribution/unit/fr_traces, as gpu-error and gil-held.
+The dumps from real GPUs are NVIDIA's. Set REAL_DUMPS to the folder
+tests/attribution/unit/fr_traces of nvidia-resiliency-ext.
 """
 
 import json
 import os
 import random
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,7 +21,6 @@ from benchmarks.figures import MB, Figure, Options
 from tests.explain import dead_jobs, simulator
 from tests.harness import lacking, python_in
 
-_STRUCK = {9, 14}  # in both of the real jobs
 _WORDS = ("the", "loss", "step", "rank", "epoch", "grad", "norm", "error", "time", "out", "NCCL")
 
 
@@ -56,13 +56,19 @@ def _torchfrtrace(folder: Path) -> tuple[set[int], _Run]:
     return {int(rank) for each in lists for rank in re.findall(r"\d+", each)}, run
 
 
-def _real() -> Iterator[Figure]:
+def _real(scratch: Path) -> Iterator[Figure]:
     folder = Path(os.environ.get("REAL_DUMPS") or lacking("REAL_DUMPS"))
-    for name in ("gpu-error", "gil-held"):
-        ours, theirs = _explain(folder / name)[0], _torchfrtrace(folder / name)[0]
-        note = f"blamed {sorted(ours)}"
-        yield Figure(f"{name}: ranks judged wrongly", len(ours ^ _STRUCK), at_most=0, note=note)
-        yield Figure("  by torchfrtrace", len(theirs ^ _STRUCK), note=f"blamed {sorted(theirs)}")
+    answers = sorted(folder.glob("*/fault_injection.log"))
+    if not answers:
+        lacking(f"{folder}/*/fault_injection.log")
+    for answer in answers:
+        struck = set(map(int, re.findall(r"Rank (\d+), fault_type", answer.read_text())))
+        dumps = scratch / answer.parent.name
+        shutil.copytree(answer.parent, dumps, ignore=shutil.ignore_patterns(answer.name))
+        ours, theirs = _explain(dumps)[0], _torchfrtrace(dumps)[0]
+        what = f"{dumps.name}: ranks judged wrongly"
+        yield Figure(what, len(ours ^ struck), at_most=0, note=f"blamed {sorted(ours)}")
+        yield Figure("  by torchfrtrace", len(theirs ^ struck), note=f"blamed {sorted(theirs)}")
 
 
 def _generated(scratch: Path, count: int) -> Iterator[Figure]:
@@ -118,4 +124,4 @@ def measure(options: Options) -> Iterator[Figure]:
         yield from _large_log(Path(scratch), options.fraction * 1e9)
         yield from _generated(Path(scratch), options.share(200))
         yield from _many_dumps(Path(scratch), options.share(512))
-    yield from _real()
+        yield from _real(Path(scratch))
