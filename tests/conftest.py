@@ -26,6 +26,7 @@ _BASIC = (
 _LONGEST = (
     "tests/cluster/test_pods.py",
     "tests/trainers/",
+    "tests/systems/test_vllm.py",
     "tests/frameworks/test_ray.py",
     "tests/systems/test_ray.py",
     "tests/frameworks/test_torch.py",
